@@ -42,7 +42,7 @@ def execute(moment: Moment) -> dict[str, Moment]:
 def assess(annotator: Annotator, moment: Moment, goal: Goal) -> Labels:
     return annotator.label(moment, goal, execute(moment))
 
-# %% ../nbs/02_benchmark.ipynb #3e8a3d85
+# %% ../nbs/02_benchmark.ipynb #af2ffeb7
 class Benchmark(Protocol):
     name: str
     data: str  # which data this is, as every record's protocol will say
@@ -50,6 +50,10 @@ class Benchmark(Protocol):
 
     @property
     def annotator(self) -> Annotator: ...
+
+    @property
+    def examiner(self) -> Annotator:
+        "The annotator of the fixed validation decisions. No setting changes it."
 
     def tasks(self, split: str) -> Sequence[Task]:
         "The tasks of `train`, `validation` or a test split, in a fixed order."
@@ -59,3 +63,6 @@ class Benchmark(Protocol):
 
     def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> Sequence[bool]:
         "Whether each list of actions wins its task on the benchmark's official implementation."
+
+    def why_lost(self, task: Task, moments: Sequence[Moment]) -> str:
+        "One of a few causes, for a lost episode."

@@ -15,7 +15,7 @@ from .goals import HouseGoal
 from .scene import TREATMENTS, Scene, State
 from ..environment import Environment
 
-# %% ../../nbs/envs/alfworld/04_engine.ipynb #806ee771
+# %% ../../nbs/envs/alfworld/04_engine.ipynb #de3de9fd
 class Move(NamedTuple):
     verb: str
     item: str = ""
@@ -48,10 +48,8 @@ def _moves_at(scene: Scene, state: State, receptacle: str) -> Iterator[Move]:
     for item in (item for item, holder in state.inside if holder == receptacle):
         if item in scene.traits["toggleable"]:
             yield Move("use", item)
-        if not closed:
-            yield Move("examine", item)
-            if held is None and item in scene.traits["pickupable"]:
-                yield Move("take", item, receptacle)
+        if not closed and held is None and item in scene.traits["pickupable"]:
+            yield Move("take", item, receptacle)
     if held is not None:
         if not closed and scene.can_hold(receptacle, scene.kind[held]):
             yield Move("put", held, receptacle)
@@ -96,7 +94,7 @@ def apply(scene: Scene, state: State, move: Move) -> State:
         return state._replace(marks=state.marks | {(item, "toggled" if verb == "use" else "sliced")})
     return state
 
-# %% ../../nbs/envs/alfworld/04_engine.ipynb #d4dbf7ce
+# %% ../../nbs/envs/alfworld/04_engine.ipynb #fcf63c4c
 _COMMANDS = {
     "look:": "look around your current location",
     "inventory:": "check your current inventory",
@@ -143,12 +141,11 @@ def _describe_item(game: Game, state: State, item: str) -> str:
     return f"This {item} is on." if (item, "toggled") in state.marks else f"There's nothing special about {item}."
 
 
-def _describe_room(scene: Scene, state: State) -> str:
+def _describe_room(scene: Scene, state: State, opening: bool = False) -> str:
     near = scene.at.get(state.location)
-    if not near:
-        return (
-            f"You are in the middle of a room. Looking quickly around you, you see {_listing(scene, scene.location)}."
-        )
+    if not near:  # only the opening text lists the room; `look` on the same spot sees nothing
+        around = _listing(scene, scene.location if opening else ())
+        return f"You are in the middle of a room. Looking quickly around you, you see {around}."
     moved = [item for item, holder in state.emptied if holder in near and (item, state.location) in state.lying]
     return f"You are facing the {_listing(scene, near, article='')}. Next to it, you see {_listing(scene, moved)}."
 
@@ -184,7 +181,7 @@ def narrate(game: Game, state: State, move: Move) -> str:
             return _HELP
     return f"You {verb} the {item} using the {receptacle}."
 
-# %% ../../nbs/envs/alfworld/04_engine.ipynb #d1dc8e28
+# %% ../../nbs/envs/alfworld/04_engine.ipynb #b969d67b
 class House(Environment):
     "One ALFWorld game on the native engine."
 
@@ -192,7 +189,8 @@ class House(Environment):
         self.game, self.scene, self.grammar = game, game.scene, game.scene.grammar
 
     def start(self) -> tuple[State, str]:
-        return self.game.start, f"-= Welcome to TextWorld, ALFRED! =-\n\n{_describe_room(self.scene, self.game.start)}"
+        room = _describe_room(self.scene, self.game.start, opening=True)
+        return self.game.start, f"-= Welcome to TextWorld, ALFRED! =-\n\n{room}"
 
     def actions(self, state: State) -> list[str]:
         return list(legal_moves(self.scene, state))
