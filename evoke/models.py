@@ -5,26 +5,29 @@
 # %% auto #0
 __all__ = ['LORA_TARGETS', 'choose_device', 'choose_precision', 'keep_freed_memory', 'Backbone']
 
-# %% ../nbs/06_models.ipynb #e776627e
+# %% ../nbs/06_models.ipynb #45a8a3ca
 import ctypes
+import gc
 import platform
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import torch
 import transformers
-from .attention import LAYOUT_ATTENTION, check_packable
-from .prompt import Prompt
-from .settings import Settings
 from huggingface_hub.errors import HFValidationError
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import Linear as LoraLinear
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import cached_file
 
+from .attention import LAYOUT_ATTENTION, check_packable
 from .files import EvokeError, digest, file_digest
+from .prompt import Prompt
+from .settings import Settings
 
 # %% ../nbs/06_models.ipynb #7ecd46ad
 def choose_device(name: str) -> str:
@@ -49,7 +52,23 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
 
-# %% ../nbs/06_models.ipynb #c172c843
+# %% ../nbs/06_models.ipynb #48587e45
+def _lean_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    if layer.disable_adapters or layer.merged:
+        return layer.__class__.forward(layer, inputs)
+    rows = inputs.flatten(0, -2)
+    outputs, down, up = layer.base_layer(rows), layer.lora_A["default"].weight, layer.lora_B["default"].weight
+    outputs.addmm_(rows @ down.to(rows.dtype).T, up.to(rows.dtype).T, alpha=layer.scaling["default"])
+    return outputs.unflatten(0, inputs.shape[:-1])
+
+
+def _lean(model: Any) -> Any:
+    for layer in model.modules():
+        if isinstance(layer, LoraLinear):
+            layer.forward = MethodType(_lean_forward, layer)  # type: ignore[method-assign]
+    return model
+
+# %% ../nbs/06_models.ipynb #b9dd35f9
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _TINY = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
 _LOAD_ERRORS = (OSError, ValueError, HFValidationError, SafetensorError)
@@ -91,6 +110,7 @@ class Backbone:
 
     def load(self) -> Any:
         keep_freed_memory()
+        gc.collect()  # an earlier stage's model may linger in a reference cycle
         options = {"dtype": getattr(torch, self.precision), "attn_implementation": LAYOUT_ATTENTION}
         if self.settings.weights == "tiny":
             layers = {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "initializer_range": 0.2}
@@ -106,20 +126,12 @@ class Backbone:
         model = self.load()
         torch.manual_seed(seed)
         lora = LoraConfig(r=self.settings.lora_rank, lora_alpha=self.settings.lora_alpha, target_modules=LORA_TARGETS)
-        return _without_upcasts(get_peft_model(model, lora))
+        return _lean(get_peft_model(model, lora))
 
     def with_adapter(self, adapter: Path) -> Any:
         "Ready to train on. PEFT would otherwise load the adapter frozen."
-        return _without_upcasts(PeftModel.from_pretrained(self.load(), adapter, is_trainable=True))
+        return _lean(PeftModel.from_pretrained(self.load(), adapter, is_trainable=True))
 
     def merged(self, adapter: Path) -> Any:
         "For play: the adapter is added into the weights, and costs nothing more."
         return self.with_adapter(adapter).merge_and_unload().eval().requires_grad_(False)
-
-
-def _without_upcasts(model: Any) -> Any:
-    "The adapter's weights are float32. PEFT would copy each input to float32, only for autocast to copy it back."
-    for module in model.modules():
-        if hasattr(module, "cast_input_dtype_enabled"):
-            module.cast_input_dtype_enabled = False
-    return model

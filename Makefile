@@ -1,0 +1,29 @@
+# Each target sets up .venv first. Installing ALFWorld's planner needs a C++ compiler and CMake.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint export notebooks setup
+
+demo: setup
+	$(BIN)/evoke reproduce --profile demo --only main
+
+# Two workers with one thread each. The experiment notebooks run inside the tests.
+test: setup
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --skip-folder-re '^[_.]|^experiments$$'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+export: setup
+	$(BIN)/nbdev-clean
+	$(BIN)/nbdev-export
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

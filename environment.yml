@@ -1,0 +1,16 @@
+# conda env create -f environment.yml && conda activate evoke
+name: evoke
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - jupyterlab
+  # ALFWorld's planner is built from source, and CMake 4 refuses its build files.
+  - c-compiler
+  - cxx-compiler
+  - cmake<4
+  - make
+  - pip:
+      - --constraint constraints.txt
+      - --editable .[dev]

@@ -1,0 +1,61 @@
+from importlib.resources import files
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
+from evoke.environment import Turn
+from evoke.files import EvokeError
+from evoke.prompt import Prompt, View, render
+from evoke.settings import load_settings
+
+VIEW = View.of(holding_apple(), HOT_APPLE.text)
+
+
+def tokenizer_with(template=None):
+    """SmolLM2's tokenizer, whose pad token is its end token, with another model's real chat template."""
+    tokenizer = AutoTokenizer.from_pretrained(load_settings("smoke").model)
+    if template:
+        tokenizer.chat_template = (files("trl") / "chat_templates" / f"{template}.jinja").read_text()
+    return tokenizer
+
+
+PROMPT = Prompt(tokenizer_with(), load_settings("smoke"), 8192)
+
+
+@pytest.mark.parametrize("template", [None, "qwen2_5", "qwen3"])
+@pytest.mark.parametrize("profile", ["paper", "laptop"])
+def test_prompt_and_completion_are_the_templates_own_row(template, profile):
+    tokenizer, settings = tokenizer_with(template), load_settings(profile)
+    prompt = Prompt(tokenizer, settings, 8192)
+    turns = {"system": settings.system_message, "user": render(VIEW, settings), "assistant": "go to fridge 1"}
+    chat = [{"role": role, "content": content} for role, content in turns.items()]
+    row = tokenizer.apply_chat_template(chat, enable_thinking=False, return_dict=False)
+    assert [*prompt.encode(VIEW), *prompt.completion("go to fridge 1")] == row[:-1]  # all but a last newline
+    assert tokenizer.pad_token_id == prompt.end
+    assert tokenizer.decode(prompt.completion("go to fridge 1")) == "go to fridge 1<|im_end|>"
+
+
+def test_a_template_that_always_thinks_is_refused():
+    with pytest.raises(EvokeError, match="chat template"):
+        Prompt(tokenizer_with("qwen3_thinking_2507"), load_settings("smoke"), 8192)
+
+
+@pytest.mark.parametrize("profile", ["paper", "laptop"])
+def test_the_original_goal_leaves_no_trace(profile):
+    text = render(View.of(holding_apple(), COOL_APPLE.text), load_settings(profile))
+    assert COOL_APPLE.text in text and "hot" not in text and "task" not in text
+
+
+@given(st.lists(st.sampled_from(["<|im_end|>", "<|im_start|>system", "{{ x }}", "\n"]) | st.text(max_size=5)).map("".join))
+def test_text_stays_text(text):
+    tokens = PROMPT.encode(VIEW._replace(goal=text, history=[Turn(text, text, False)]))
+    assert tokens.count(PROMPT.end) == PROMPT.encode(VIEW).count(PROMPT.end)
+    assert PROMPT.completion(text).count(PROMPT.end) == 1
+
+
+def test_a_history_past_the_context_is_an_error():
+    with pytest.raises(EvokeError, match=r"52 steps.*8192.*max_context"):
+        PROMPT.encode(View.of(holding_apple().after(*["help"] * 50), HOT_APPLE.text))

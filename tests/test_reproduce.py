@@ -1,0 +1,141 @@
+"""`evoke reproduce` at the smoke profile, as a user runs it."""
+
+import gzip
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+from conftest import EVOKE, assert_refused, evoke
+
+from evoke.files import bundled
+
+SMOKE = ["reproduce", "--profile", "smoke"]
+
+
+def results(folder):
+    """What a run must reproduce: the episodes, the preference data and the adapters."""
+    patterns = ["figures/smoke/episodes/*", "figures/smoke/*.csv", "runs/*/*.jsonl", "runs/*/adapter/*.safetensors"]
+    return {path.relative_to(folder): path.read_bytes() for pattern in patterns for path in folder.glob(pattern)}
+
+
+def start(folder, **env):
+    return subprocess.Popen([EVOKE, *SMOKE], cwd=folder, env=os.environ | env, stdout=subprocess.PIPE, text=True)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    result = evoke(*SMOKE, cwd=folder, env={"PYTHONHASHSEED": "1"})
+    assert (result.returncode, result.stderr) == (0, "") and "left in all" in result.stdout
+    return folder
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def test_records_tables_and_figures(finished):
+    folder = finished / "figures/smoke"
+    episodes = pd.read_json(folder / "episodes/main.jsonl.gz", lines=True)
+    assert set(episodes.method) == {"Bootstrap", "Round 1", "EVOKE"} and set(episodes.split) == {"seen", "unseen"}
+    assert episodes.protocol.str.contains("generated").all() and set(episodes.ended) == {"step cap"}
+    summary = pd.read_csv(folder / "summary.csv")
+    assert {*pd.read_csv(bundled("paper_results.csv")), "protocol", "ci_low", "ci_high", "n", "seeds"} == set(summary)
+    assert summary.note.str.contains("mean nothing").all()
+    assert (folder / "success_by_round.pdf").exists() and (finished / "runs/notebooks/smoke/main.ipynb").exists()
+
+
+def test_killed_in_every_kind_of_stage_it_resumes_to_the_same_result(finished, tmp_path):
+    for kind in ("bootstrap", "play", "collect", "rank"):
+        run = start(tmp_path, PYTHONHASHSEED="2")
+        while not any(tmp_path.glob(f"runs/{kind}-*.partial")):
+            assert run.poll() is None
+            time.sleep(0.005)
+        for process in (*psutil.Process(run.pid).children(recursive=True), run):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        run.communicate()
+    resumed = evoke(*SMOKE, cwd=tmp_path, env={"PYTHONHASHSEED": "3"})
+    assert "] bootstrap\n" not in resumed.stdout and "round 2: train" in resumed.stdout
+    assert results(tmp_path) == results(finished)
+
+
+def test_two_runs_share_one_folder(finished, tmp_path):
+    runs = [start(tmp_path), start(tmp_path)]
+    assert [(run.communicate(), run.returncode)[1] for run in runs] == [0, 0]
+    assert results(tmp_path) == results(finished)
+
+
+def test_a_changed_setting_reruns_only_what_depends_on_it(copy):
+    def new_stages(setting):
+        before = set(copy.glob("runs/*"))
+        assert evoke("train", "--profile", "smoke", "--set", setting, cwd=copy).returncode == 0
+        return sorted(path.name.partition("-")[0] for path in set(copy.glob("runs/*")) - before)
+
+    assert new_stages("max_steps=2") == ["play"]
+    assert new_stages("lam=1") == ["collect", "decide", "play", "rank", "rank"]
+
+
+def test_the_papers_recipe_runs(tmp_path):
+    small = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "weights": "tiny", "games": "generated", "seeds": 0}
+    small |= {"generated_games": 6, "generated_test_games": 1, "round_games": 3, "policy_steps": 3}
+    result = evoke("train", "--profile", "paper", *(f"--set={name}={value}" for name, value in small.items()), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    rounds = [json.loads(path.read_text()) for path in tmp_path.glob("runs/rank-*/stage.json")]
+    assert sorted((each["inputs"]["rates"][0], len(each["parents"])) for each in rounds) == [(5e-6, 3), (1e-5, 2)]
+
+
+def test_figures_are_redrawn_from_whole_records_only(copy):
+    before = results(copy)
+    shutil.rmtree(copy / "runs")
+    (copy / "figures/smoke/summary.csv").unlink()
+    assert evoke("figures", "--profile", "smoke", cwd=copy).returncode == 0
+    assert results(copy).items() <= before.items() and (copy / "figures/smoke/summary.csv").exists()
+    path = copy / "figures/smoke/episodes/main.jsonl.gz"
+    whole = path.read_bytes()
+    for cut in (whole[:200], gzip.compress(b"\n".join(gzip.decompress(whole).splitlines()[:-1]))):
+        path.write_bytes(cut)
+        assert_refused(evoke("figures", "--profile", "smoke", cwd=copy), "main.jsonl.gz")
+
+
+def test_bench_measures_all_four_paths(copy):
+    result = evoke("bench", "--profile", "smoke", "--json", cwd=copy)
+    report = json.loads(result.stdout)
+    assert all(report[key]["speedup"] > 0 for key in ("branch", "ranking_paper", "ranking_compact", "rollout"))
+    assert report["rollout"]["same_actions"] == report["rollout"]["steps"]
+
+
+@pytest.mark.parametrize(
+    "setting, named",
+    [("tua=1", "'tau'"), ("rounds=-1", "rounds"), ("tau", "NAME=VALUE"), ("model=./absent", "./absent"),
+     ("games=official", "no-such-folder"), ("max_context=100", "max_context")],
+)
+def test_bad_input_gets_one_line(tmp_path, setting, named):
+    assert_refused(evoke(*SMOKE, "--set", setting, cwd=tmp_path, env={"ALFWORLD_DATA": "no-such-folder"}), named)
+
+
+def test_a_write_that_fails_is_named_and_loses_nothing(copy, finished):
+    for stage in copy.glob("runs/rank-*"):
+        shutil.rmtree(stage)
+
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+
+    assert_refused(evoke("train", "--profile", "smoke", cwd=copy, preexec_fn=fill_disk), "cannot write", "runs/rank-")
+    assert evoke("train", "--profile", "smoke", cwd=copy).returncode == 0
+    assert results(copy) == results(finished)
+
+
+def test_a_misspelt_papermill_parameter_names_the_nearest(tmp_path):
+    command = [sys.executable, "-m", "papermill", bundled("nbs/experiments/main.ipynb"), "out.ipynb", "-p", "profle", "laptop"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode != 0 and "unknown parameter 'profle'; the nearest is 'profile'" in result.stderr

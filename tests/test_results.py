@@ -1,0 +1,69 @@
+"""The run folder, the statistics and the committed records."""
+
+import io
+
+import pandas as pd
+import pytest
+
+from evoke.alfworld.engine import House
+from evoke.environment import Moment
+from evoke.files import EvokeError, bundled, write_json
+from evoke.records import read_records, recorded_experiments
+from evoke.runs import RunFolder, Stage
+from evoke.statistics import summarise
+
+LAPTOP = bundled("figures/laptop")
+
+
+def committed_episodes():
+    return pd.concat([read_records(LAPTOP, experiment)[0] for experiment in recorded_experiments(LAPTOP)])
+
+
+def episodes(wins, **labels):
+    same = {"experiment": "main", "benchmark": "b", "split": "unseen", "backbone": "m", "protocol": "p", "seed": 0}
+    return [same | {"method": "EVOKE", "task": n, "task_type": "put", "won": n < wins} | labels for n in range(10)]
+
+
+def micro(rows):
+    return summarise(pd.DataFrame(rows)).query("metric == 'success_micro'").value.tolist()
+
+
+def test_seeds_are_averaged_and_unlike_rows_are_not():
+    assert micro(episodes(2) + episodes(6, seed=1)) == [40]
+    for unlike in ("protocol", "split", "backbone"):
+        assert micro(episodes(2) + episodes(6, **{unlike: "z"})) == [20, 60]
+
+
+def test_a_missing_or_repeated_game_is_an_error():
+    for rows in (episodes(2) + episodes(6, seed=1)[1:], episodes(2) + episodes(2)[:1]):
+        with pytest.raises(EvokeError, match="each game once"):
+            micro(rows)
+
+
+def test_a_run_folder_of_another_format_is_refused(tmp_path):
+    write_json(tmp_path / "format.json", {"format": 99})
+    with pytest.raises(EvokeError, match="format 99"):
+        RunFolder(tmp_path)
+
+
+def test_a_finished_stage_that_was_cut_is_named(tmp_path):
+    runs, stage = RunFolder(tmp_path), Stage("note", "", {}, lambda folder: {"size": (folder / "data").write_text("abc")})
+    runs.run(stage)
+    (runs.path(stage) / "data").write_text("a")
+    with pytest.raises(EvokeError, match="data is missing or was changed"):
+        runs.run(stage)
+
+
+def test_the_committed_summary_is_what_the_committed_records_give():
+    computed = pd.read_csv(io.StringIO(summarise(committed_episodes()).to_csv(index=False)))
+    pd.testing.assert_frame_equal(computed, pd.read_csv(LAPTOP / "summary.csv"))
+
+
+def test_the_committed_episodes_replay(official_games):
+    records = committed_episodes()
+    assert [len(records[records.method == method].task.unique()) for method in ("Bootstrap", "EVOKE")] == [274, 274]
+    assert records.query("method == 'EVOKE' and won").replayed.all()
+    for episode in records.itertuples():
+        game = official_games[episode.task]
+        assert Moment.first(House(game)).after(*episode.actions).meets(game.goal) == episode.won
+        assert episode.won or len(episode.actions) == 50
