@@ -16,8 +16,6 @@ from random import Random
 from typing import Any
 
 import torch
-from .plain import make_plain
-from .timing import matrix_gflops, seconds, time_branch, time_ranking, time_rollout, train_on
 
 from .alfworld.data import RELEASE
 from .alfworld.suite import Alfworld
@@ -26,10 +24,12 @@ from .environment import Task
 from .experiments import Study, hardware
 from .files import EvokeError
 from .models import Backbone
+from .plain import make_plain
 from .policy import Policy
 from .preferences import LabelledEpisode
 from .records import read_records
 from .rollouts import Episode
+from .timing import matrix_gflops, seconds, time_branch, time_ranking, time_rollout, train_on
 from .training import count_tokens, pack_episode
 
 # %% ../nbs/speed/03_bench.ipynb #32c7c1d1

@@ -25,9 +25,8 @@ def _reproduce(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from evoke.experiments import Study
-
     from evoke.evaluation import played, questioned
+    from evoke.experiments import Study
 
     study = Study(args.profile, dict(args.set), args.runs)
     for pipeline in study.pipelines():

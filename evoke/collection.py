@@ -11,15 +11,14 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from random import Random
 
+from .benchmark import Annotator, Labels, assess, execute
 from .competitors import likely_confusions, policy_favoured
+from .environment import Goal, Task
 from .policy import Memory, Policy
 from .preferences import Group, LabelledEpisode, LabelledState
 from .prompt import View
 from .rollouts import Episode, play
 from .settings import Settings
-
-from .benchmark import Annotator, Labels, assess, execute
-from .environment import Goal, Task
 
 # %% ../nbs/12_collection.ipynb #2508f466
 def _labelled(episode: Episode, states: list[LabelledState]) -> LabelledEpisode:
@@ -51,7 +50,7 @@ def spread(buckets: dict[int, str], count: int, rng: Random) -> set[int]:
     layers = zip_longest(*rng.sample(list(piles.values()), len(piles)))
     return set([step for layer in layers for step in layer if step is not None][:count])
 
-# %% ../nbs/12_collection.ipynb #5a3fb29f
+# %% ../nbs/12_collection.ipynb #e5fc875f
 _TEACHER_STEPS = 200  # far more than searching every receptacle of the largest room
 
 
@@ -113,7 +112,9 @@ class Collector:
                 verdicts = {task.goal: labels[step]} | {g: self.annotator.label(moment, g, outcomes) for g in others}
                 states.append(LabelledState.at(moment, self._groups(episode, step, verdicts, memory, rng)))
             elif settings.train_other_steps:
-                states.append(LabelledState.at(moment, [self._group(episode, task.goal, labels[step], [])]))
+                greedy = episode.own_actions.get(step) if settings.rank_mistakes else None
+                own = self._mistake(greedy, moment.actions, labels[step])[: settings.max_competitors]
+                states.append(LabelledState.at(moment, [self._group(episode, task.goal, labels[step], own)]))
         return _labelled(episode, states)
 
     def _groups(
@@ -132,7 +133,7 @@ class Collector:
             greedy = episode.own_actions.get(step) if goal == episode.task.goal else None
             if by_policy and greedy is None:
                 (greedy,) = self.policy.act([views[goal]], [memory])
-            own = self._mistake(greedy, views[goal], labels)
+            own = self._mistake(greedy, views[goal].actions, labels)
             if by_policy:
                 chosen = policy_favoured(own, scores[index], count)
             else:
@@ -140,9 +141,9 @@ class Collector:
             groups.append(self._group(episode, goal, labels, chosen))
         return groups
 
-    def _mistake(self, action: str | None, view: View, labels: Labels) -> list[str]:
+    def _mistake(self, action: str | None, legal: Sequence[str], labels: Labels) -> list[str]:
         "The policy's own action, if it may serve as a competitor."
-        illegal = self.settings.illegal_competitors and action not in view.actions
+        illegal = self.settings.illegal_competitors and action not in legal
         return [action] if action and (illegal or action in labels.competitors) else []
 
     def _group(self, episode: Episode, goal: Goal, labels: Labels, competitors: list[str]) -> Group:

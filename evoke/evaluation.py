@@ -10,14 +10,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from .files import EvokeError, read_json, write_json
 from .pipeline import Pipeline
 from .progress import progress
 from .rollouts import Episode, play
 from .runs import Stage
 from .settings import PlaySettings
 from .validation import answer_decisions, decision_figures
-
-from .files import EvokeError, read_json, write_json
 
 # %% ../nbs/16_evaluation.ipynb #2c0c33b6
 def outcome(episode: Episode) -> dict[str, Any]:

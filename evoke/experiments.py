@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from .figures import draw
-from .records import write_records
 from filelock import FileLock
 
 from .alfworld.suite import Alfworld
 from .evaluation import outcomes_of, played, questioned, refereed
+from .figures import draw
 from .files import read_json, writing
 from .models import Backbone
 from .pipeline import Pipeline
+from .records import write_records
 from .runs import RunFolder, Stage, in_order
 from .settings import load_settings
 from .validation import find_flip

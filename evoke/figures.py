@@ -12,12 +12,12 @@ from textwrap import fill
 
 import pandas as pd
 import seaborn as sns
-from .records import read_records, recorded_experiments
-from .statistics import summarise
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .files import EvokeError, bundled, write_atomically
+from .records import read_records, recorded_experiments
+from .statistics import summarise
 
 # %% ../nbs/results/03_figures.ipynb #4aec3998
 def paper_results() -> pd.DataFrame:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from .attention import as_bias, attend, logits_at
 from torch import Tensor
+
+from .attention import as_bias, attend, logits_at
 
 # %% ../nbs/07_packing.ipynb #239a845e
 @dataclass

@@ -13,7 +13,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from .benchmark import Benchmark
 from .collection import Collector, demonstration
+from .environment import Task
 from .models import Backbone
 from .policy import Policy
 from .preferences import LabelledEpisode, read_preferences, write_preferences
@@ -21,9 +23,6 @@ from .progress import progress
 from .runs import RunFolder, Stage
 from .settings import BootstrapSettings, CollectionSettings, LossSettings, PromptSettings, Settings, UpdateSettings
 from .training import count_tokens, pack_episode, train_bootstrap, train_ranking
-
-from .benchmark import Benchmark
-from .environment import Task
 
 # %% ../nbs/15_pipeline.ipynb #0f215bc7
 def round_rates(settings: Settings, number: int) -> tuple[float, float]:

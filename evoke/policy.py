@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from .attention import as_bias, attend, logits_at
 from .packing import Tree, lengths, log_probabilities
 from .prompt import Prompt, View
-from torch import Tensor
 
 # %% ../nbs/08_policy.ipynb #f293e793
 _KEY_STEP = 64  # keys are read in multiples of this, to keep the shapes few
@@ -82,7 +83,7 @@ def guess(written: Sequence[int], candidates: Sequence[tuple[int, ...]]) -> list
         tokens += (token,)
     return list(tokens[len(written) :])
 
-# %% ../nbs/08_policy.ipynb #97b7bbc8
+# %% ../nbs/08_policy.ipynb #7357483e
 _PASS_TOKENS = 2048  # about the most new tokens in one forward pass
 
 
@@ -102,7 +103,7 @@ class _Reply:
 class Policy:
     def __init__(self, model: Any, prompt: Prompt, grammar: str = "") -> None:
         self.model, self.prompt, self.grammar = model, prompt, grammar
-        ends = model.generation_config.eos_token_id
+        ends = model.generation_config.eos_token_id or prompt.end
         self.ends = {prompt.end, *(ends if isinstance(ends, list) else [ends])}
 
     @torch.inference_mode()

@@ -13,11 +13,11 @@ from html import escape
 from pathlib import Path
 from typing import Annotated
 
-from .prompt import View
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints, ValidationError, model_validator
 
 from .environment import Moment, Turn
 from .files import EvokeError, check_format, write_atomically
+from .prompt import View
 
 # %% ../nbs/10_preferences.ipynb #f77daacf
 PREFERENCE_FORMAT = 1

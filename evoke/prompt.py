@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .settings import PromptSettings
-
 from .environment import Moment, Turn
 from .files import EvokeError
+from .settings import PromptSettings
 
 # %% ../nbs/03_prompt.ipynb #ba2144b6
 class View(NamedTuple):

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['check_parameters', 'experiment_notebooks', 'reproduce']
 
-# %% ../nbs/plumbing/05_reproduce.ipynb #0252b9cc
+# %% ../nbs/plumbing/05_reproduce.ipynb #7058ffe8
 import logging
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
+from traitlets.config import Config
 
 from .files import EvokeError, bundled, write_atomically
 from .runs import RunFolder
@@ -25,9 +27,17 @@ def check_parameters(declared: Iterable[str], namespace: Mapping[str, Any]) -> N
     added = [name for name in namespace if not name.startswith("_") and name != check_parameters.__name__]
     check_names(added, declared, "parameter")
 
-# %% ../nbs/plumbing/05_reproduce.ipynb #244c1d66
+# %% ../nbs/plumbing/05_reproduce.ipynb #47849f71
 def experiment_notebooks() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("nbs/experiments").glob("*.ipynb"))}
+
+
+def _execute(notebook: Path, parameters: dict[str, Any]) -> Any:
+    with tempfile.TemporaryDirectory() as private:  # the kernel listens on a socket file in here, and on no port
+        config = Config({"KernelManager": {"transport": "ipc", "ip": f"{private}/kernel"}})
+        return papermill.execute_notebook(
+            notebook, None, parameters, progress_bar=False, stdout_file=sys.stdout, start_timeout=300, config=config
+        )
 
 
 def reproduce(profile: str, only: list[str], overrides: Mapping[str, str], runs: Path, figures: Path) -> None:
@@ -40,9 +50,7 @@ def reproduce(profile: str, only: list[str], overrides: Mapping[str, str], runs:
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     for name in only or notebooks:
         try:
-            executed = papermill.execute_notebook(
-                notebooks[name], None, parameters, progress_bar=False, stdout_file=sys.stdout, start_timeout=300
-            )
+            executed = _execute(notebooks[name], parameters)
         except papermill.PapermillExecutionError as error:
             if error.ename == EvokeError.__name__:
                 raise EvokeError(error.evalue) from error

@@ -9,11 +9,10 @@ __all__ = ['Episode', 'play']
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from .policy import Memory, Policy
-from .prompt import View
-
 from .environment import Moment, Task
 from .files import EvokeError
+from .policy import Memory, Policy
+from .prompt import View
 
 # %% ../nbs/09_rollouts.ipynb #15df6eff
 @dataclass(eq=False)

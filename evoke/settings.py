@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #eb9e9321
+# %% ../nbs/plumbing/02_settings.ipynb #d1b51ddf
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -54,6 +54,7 @@ class UpdateSettings(Part):
     pack_by: Literal["decision", "episode"]
     pack_tokens: Size
     accumulation: Size
+    optimizer: Literal["adamw", "muon"]
     adam_beta2: Annotated[float, Field(gt=0, lt=1)]
     clip_norm: Annotated[float, Field(gt=0)]
     warmup_updates: Count
@@ -79,6 +80,7 @@ class CollectionSettings(Part):
     max_competitors: Count
     competitors: Literal["policy", "heuristic"]
     illegal_competitors: bool
+    rank_mistakes: bool
 
 
 class LossSettings(Part):

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from .plain import make_plain, plain_actions, plain_log_probabilities
 
 from .alfworld.engine import legal_moves
 from .alfworld.games import read_game_file
 from .alfworld.official import OfficialHouse
 from .benchmark import execute
 from .models import Backbone
+from .plain import make_plain, plain_actions, plain_log_probabilities
 from .policy import Memory, Policy
 from .preferences import Group, LabelledEpisode
 from .prompt import View

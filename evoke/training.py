@@ -95,7 +95,7 @@ class RankingTrainer(Trainer):
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         return pack_loss(model, inputs["pack"], self.loss_settings)
 
-# %% ../nbs/13_training.ipynb #21bee71b
+# %% ../nbs/13_training.ipynb #ecb33615
 class _Watcher(TrainerCallback):
     "Shows progress, stops a run that diverges, and notes each whole checkpoint."
 
@@ -136,14 +136,22 @@ def _arguments(model: Any, settings: Settings, seed: int, folder: Path, epochs: 
     }
 
 
+def _optimizer(weights: list[Tensor], settings: Settings) -> torch.optim.Optimizer:
+    "At a rate of 1, for the schedule to scale."
+    if settings.optimizer == "muon":
+        return torch.optim.Muon(weights, lr=1, momentum=0.9, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    return torch.optim.AdamW(weights, lr=1, betas=(0.9, settings.adam_beta2), weight_decay=0, fused=True)
+
+
 def _fit(
     make_trainer: Any, model: Any, packs: Sequence[Pack], settings: Settings, rates: tuple[float, float], folder: Path
 ) -> dict[str, Any]:
     "Train with a rate that moves in a line between `rates`, and save the adapter in `folder`."
     args, (first, last) = make_trainer.keywords["args"], rates
+    args._n_gpu = min(args.n_gpu, 1)  # given several, the trainer would try to split a pack between them
     updates = -(-len(packs) // settings.accumulation) * int(args.num_train_epochs)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, lr=1, betas=(0.9, settings.adam_beta2), weight_decay=0, fused=True)
+    optimizer = _optimizer(weights, settings)
 
     def rate(update: int) -> float:
         return min(1, (update + 1) / (settings.warmup_updates + 1)) * (first + (last - first) * update / updates)

@@ -12,14 +12,14 @@ from random import Random
 from typing import Any, NamedTuple
 
 import pandas as pd
+
+from .benchmark import Annotator, Labels, assess
 from .collection import spread
+from .environment import Task
 from .policy import Memory, Policy
 from .progress import progress
 from .prompt import View
 from .rollouts import Episode
-
-from .benchmark import Annotator, Labels, assess
-from .environment import Task
 
 # %% ../nbs/14_validation.ipynb #bd63cc76
 class Decision(NamedTuple):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import settings
 from evoke.alfworld.data import load_games
 from evoke.alfworld.example import kitchen_file
 from evoke.files import write_json
+from evoke.settings import load_settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -26,6 +28,16 @@ def assert_refused(result, *named):
     assert result.returncode != 0
     assert len(result.stderr.splitlines()) == 1, result.stderr
     assert all(str(name) in result.stderr for name in named), result.stderr
+
+
+def tokenizer_with(template=None):
+    """SmolLM2's tokenizer, whose pad token is its end token. With a Qwen template it splits text as Qwen's does."""
+    from transformers import AutoTokenizer, Qwen2Tokenizer
+
+    tokenizer = (Qwen2Tokenizer if template else AutoTokenizer).from_pretrained(load_settings("smoke").model)
+    if template:
+        tokenizer.chat_template = (files("trl") / "chat_templates" / f"{template}.jinja").read_text()
+    return tokenizer
 
 
 @pytest.fixture(autouse=True)

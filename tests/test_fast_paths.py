@@ -4,13 +4,12 @@ Tolerances in float32: 1e-3 on a log-probability, 0.1% on the gradient, and iden
 In bfloat16, where the plain way itself moves with the batch: 0.5 and a cosine of 0.98.
 """
 
-from importlib.resources import files
-
 import pytest
 import torch
+from conftest import tokenizer_with
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 
 from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
 from evoke.files import EvokeError
@@ -28,11 +27,10 @@ VIEWS = [View.of(moment, goal.text) for moment in MOMENTS for goal in (HOT_APPLE
 
 def tiny(architecture, folder, changes=None, **config):
     """A tiny model of a real architecture, with its real chat template and SmolLM2's vocabulary."""
-    tokenizer = AutoTokenizer.from_pretrained(load_settings("smoke").model)
-    if template := {"qwen2": "qwen2_5", "qwen3": "qwen3"}.get(architecture):
-        tokenizer.chat_template = (files("trl") / "chat_templates" / f"{template}.jinja").read_text()
+    tokenizer = tokenizer_with({"qwen2": "qwen2_5", "qwen3": "qwen3"}.get(architecture))
     tokenizer.save_pretrained(folder)
-    AutoConfig.for_model(architecture, vocab_size=len(tokenizer) + 1, **config).save_pretrained(folder)
+    config |= {"vocab_size": len(tokenizer) + 1, "eos_token_id": tokenizer.eos_token_id}
+    AutoConfig.for_model(architecture, **config).save_pretrained(folder)
     return Backbone(load_settings("smoke", {"model": str(folder), **(changes or {})}))
 
 

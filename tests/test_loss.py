@@ -25,7 +25,8 @@ def test_extreme_scores_give_a_finite_loss_and_the_right_gradient():
 
 
 @pytest.mark.parametrize(
-    "arguments", [([], [0]), ([0], []), ([math.nan], [0]), ([0], [-math.inf]), ([[0]], [[0]]), ([0], [0], 0), ([0], [0], 1, -1)]
+    "arguments",
+    [([], [0]), ([0], []), ([math.nan], [0]), ([0], [-math.inf]), ([[0]], [[0]]), ([0], [0], 0), ([0], [0], 1, -1)],
 )
 def test_meaningless_input_is_refused(arguments):
     with pytest.raises(ValueError, match="must"):

@@ -11,7 +11,7 @@ from evoke.alfworld.games import parse_game
 from evoke.alfworld.goals import TASKS, HouseGoal
 from evoke.alfworld.houses import game_file, generate_game
 from evoke.alfworld.oracle import Oracle
-from evoke.alfworld.planner import shortest_plan
+from evoke.alfworld.planner import Planner, shortest_plan
 from evoke.alfworld.search import SearchOrder
 from evoke.benchmark import assess, execute
 from evoke.environment import Moment
@@ -44,12 +44,18 @@ def test_recovers_from_detours_in_official_games(official_games):
     order, rng = SearchOrder(official_games.values()), Random(0)
     for name in rng.sample(sorted(official_games), 100):
         game = official_games[name]
-        moment = follow(Oracle(order, reads_actions=False), wander(game, rng, 25), game.goal, rng.choice)
-        assert moment.meets(game.goal), name
+        oracle, moment = Oracle(order, reads_actions=False), wander(game, rng, 25)
+        held = game.scene.kind.get(moment.state.holding)
+        if held and not any(game.scene.can_hold(receptacle, held) for receptacle in game.scene.receptacles):
+            assert not assess(oracle, moment, game.goal).positives  # the hands can never be freed
+        else:
+            assert follow(oracle, moment, game.goal, rng.choice).meets(game.goal), name
 
 
 def test_recovers_where_alfworlds_expert_crashes(official_games):
-    game = official_games["train/pick_cool_then_place_in_recep-Pot-None-StoveBurner-25/trial_T20190906_234540_010547/game.tw-pddl"]
+    game = official_games[
+        "train/pick_cool_then_place_in_recep-Pot-None-StoveBurner-25/trial_T20190906_234540_010547/game.tw-pddl"
+    ]
     moment = Moment.first(House(game)).after("go to stoveburner 1")
     take = next(action for action in moment.actions if action.startswith("take pot"))
     moment = moment.after(take, take.replace("take", "move").replace("from", "to"), *["examine stoveburner 1"] * 2)
@@ -64,8 +70,6 @@ def test_recovers_where_alfworlds_expert_crashes(official_games):
     ],
 )
 def test_games_that_stall_a_general_planner_need_little_search(official_games, trial):
-    from evoke.alfworld.planner import Planner
-
     game = official_games[f"{trial}/game.tw-pddl"]
     planner = Planner(game.scene, game.goal)
     assert planner.plan(game.start).cost < 12 and len(planner._known) < 500
@@ -89,7 +93,10 @@ def test_walks_to_one_spot_are_never_ranked_against_each_other(seed, task):
     game = parse_game(generate_game(task, PLANS, 30, rng)[2])
     moment = wander(game, rng, 8)
     labels, outcomes = assess(Oracle(), moment, game.goal), execute(moment)
-    spots = [{outcomes[a].state.location for a in side if a.startswith("go")} for side in (labels.positives, labels.competitors)]
+    spots = [
+        {outcomes[a].state.location for a in side if a.startswith("go")}
+        for side in (labels.positives, labels.competitors)
+    ]
     assert not spots[0] & spots[1] and not set(labels.positives) & set(labels.competitors)
 
 

@@ -1,9 +1,7 @@
-from importlib.resources import files
-
 import pytest
+from conftest import tokenizer_with
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
 
 from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
 from evoke.environment import Turn
@@ -12,14 +10,6 @@ from evoke.prompt import Prompt, View, render
 from evoke.settings import load_settings
 
 VIEW = View.of(holding_apple(), HOT_APPLE.text)
-
-
-def tokenizer_with(template=None):
-    """SmolLM2's tokenizer, whose pad token is its end token, with another model's real chat template."""
-    tokenizer = AutoTokenizer.from_pretrained(load_settings("smoke").model)
-    if template:
-        tokenizer.chat_template = (files("trl") / "chat_templates" / f"{template}.jinja").read_text()
-    return tokenizer
 
 
 PROMPT = Prompt(tokenizer_with(), load_settings("smoke"), 8192)
@@ -49,7 +39,9 @@ def test_the_original_goal_leaves_no_trace(profile):
     assert COOL_APPLE.text in text and "hot" not in text and "task" not in text
 
 
-@given(st.lists(st.sampled_from(["<|im_end|>", "<|im_start|>system", "{{ x }}", "\n"]) | st.text(max_size=5)).map("".join))
+@given(
+    st.lists(st.sampled_from(["<|im_end|>", "<|im_start|>system", "{{ x }}", "\n"]) | st.text(max_size=5)).map("".join)
+)
 def test_text_stays_text(text):
     tokens = PROMPT.encode(VIEW._replace(goal=text, history=[Turn(text, text, False)]))
     assert tokens.count(PROMPT.end) == PROMPT.encode(VIEW).count(PROMPT.end)

@@ -88,7 +88,9 @@ def test_a_changed_setting_reruns_only_what_depends_on_it(copy):
 def test_the_papers_recipe_runs(tmp_path):
     small = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "weights": "tiny", "games": "generated", "seeds": 0}
     small |= {"generated_games": 6, "generated_test_games": 1, "round_games": 3, "policy_steps": 3}
-    result = evoke("train", "--profile", "paper", *(f"--set={name}={value}" for name, value in small.items()), cwd=tmp_path)
+    result = evoke(
+        "train", "--profile", "paper", *(f"--set={name}={value}" for name, value in small.items()), cwd=tmp_path
+    )
     assert result.returncode == 0, result.stderr
     rounds = [json.loads(path.read_text()) for path in tmp_path.glob("runs/rank-*/stage.json")]
     assert sorted((each["inputs"]["rates"][0], len(each["parents"])) for each in rounds) == [(5e-6, 3), (1e-5, 2)]
@@ -116,8 +118,14 @@ def test_bench_measures_all_four_paths(copy):
 
 @pytest.mark.parametrize(
     "setting, named",
-    [("tua=1", "'tau'"), ("rounds=-1", "rounds"), ("tau", "NAME=VALUE"), ("model=./absent", "./absent"),
-     ("games=official", "no-such-folder"), ("max_context=100", "max_context")],
+    [
+        ("tua=1", "'tau'"),
+        ("rounds=-1", "rounds"),
+        ("tau", "NAME=VALUE"),
+        ("model=./absent", "./absent"),
+        ("games=official", "no-such-folder"),
+        ("max_context=100", "max_context"),
+    ],
 )
 def test_bad_input_gets_one_line(tmp_path, setting, named):
     assert_refused(evoke(*SMOKE, "--set", setting, cwd=tmp_path, env={"ALFWORLD_DATA": "no-such-folder"}), named)
@@ -136,6 +144,15 @@ def test_a_write_that_fails_is_named_and_loses_nothing(copy, finished):
 
 
 def test_a_misspelt_papermill_parameter_names_the_nearest(tmp_path):
-    command = [sys.executable, "-m", "papermill", bundled("nbs/experiments/main.ipynb"), "out.ipynb", "-p", "profle", "laptop"]
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        bundled("nbs/experiments/main.ipynb"),
+        "out.ipynb",
+        "-p",
+        "profle",
+        "laptop",
+    ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode != 0 and "unknown parameter 'profle'; the nearest is 'profile'" in result.stderr

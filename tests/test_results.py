@@ -47,7 +47,10 @@ def test_a_run_folder_of_another_format_is_refused(tmp_path):
 
 
 def test_a_finished_stage_that_was_cut_is_named(tmp_path):
-    runs, stage = RunFolder(tmp_path), Stage("note", "", {}, lambda folder: {"size": (folder / "data").write_text("abc")})
+    runs, stage = (
+        RunFolder(tmp_path),
+        Stage("note", "", {}, lambda folder: {"size": (folder / "data").write_text("abc")}),
+    )
     runs.run(stage)
     (runs.path(stage) / "data").write_text("a")
     with pytest.raises(EvokeError, match="data is missing or was changed"):

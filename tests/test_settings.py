@@ -6,9 +6,21 @@ from evoke.settings import load_settings
 
 @pytest.mark.parametrize(
     "name, value",
-    [("tau", "0"), ("tau", "nan"), ("rounds", "0"), ("rounds", "1.5"), ("round_rate", "-1"), ("seeds", ""),
-     ("seeds", "a"), ("prompt_format", "short"), ("aggregate", "maybe"), ("model", ""), ("hold_out_every", "1"),
-     ("max_steps", "1000000"), ("roundz", "2")],
+    [
+        ("tau", "0"),
+        ("tau", "nan"),
+        ("rounds", "0"),
+        ("rounds", "1.5"),
+        ("round_rate", "-1"),
+        ("seeds", ""),
+        ("seeds", "a"),
+        ("prompt_format", "short"),
+        ("aggregate", "maybe"),
+        ("model", ""),
+        ("hold_out_every", "1"),
+        ("max_steps", "1000000"),
+        ("roundz", "2"),
+    ],
 )
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(EvokeError, match=name):

@@ -66,7 +66,9 @@ def test_groups_hold_what_the_annotator_said(competitors):
 
 
 def test_the_papers_competitors_are_those_that_the_policy_favours():
-    labelled, episode = collect(competitors="policy", max_competitors=4, illegal_competitors=False, states_per_episode=99)
+    labelled, episode = collect(
+        competitors="policy", max_competitors=4, illegal_competitors=False, states_per_episode=99
+    )
     view, group = next(labelled.decisions())
     wrong = assess(Oracle(), episode.moments[0], HOT_APPLE).competitors
     (scores,) = Policy(BACKBONE.load(), BACKBONE.prompt).score([(view, wrong)])
@@ -81,7 +83,9 @@ def test_the_teacher_steps_in_after_a_run_of_mistakes():
 
 def test_a_long_history_loses_no_group_and_no_token():
     moment = holding_apple().after(*["go to countertop 1", "go to countertop 2"] * 24)
-    groups = [Group(goal=f"goal {n}", original=False, stage="", positives=["look"], competitors=["help"]) for n in range(99)]
+    groups = [
+        Group(goal=f"goal {n}", original=False, stage="", positives=["look"], competitors=["help"]) for n in range(99)
+    ]
     states = [LabelledState.at(moment, groups)]
     episode = LabelledEpisode(task="long", opening=moment.opening, history=moment.history, states=states)
     packs = pack_episode(episode, BACKBONE.prompt, load_settings("smoke", {"pack_tokens": 1024}))

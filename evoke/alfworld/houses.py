@@ -15,6 +15,7 @@ from pathlib import Path
 from random import Random
 
 from alfworld.gen import constants
+
 from .games import TASK_SENTENCE, parse_game
 from .goals import TASKS, HouseGoal, fitting_goals
 from ..files import write_json

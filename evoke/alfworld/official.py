@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OwnGoal', 'OfficialHouse', 'open_game', 'wins_officially']
 
-# %% ../../nbs/envs/alfworld/05_official.ipynb #8a1fa625
+# %% ../../nbs/envs/alfworld/05_official.ipynb #53559412
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from typing import Any
 from .engine import House
 from .games import TASK_SENTENCE, UnfamiliarGame, parse_game, read_game_file
 from .goals import HouseGoal
-from ..environment import Environment, Goal, Moment
+from ..environment import Environment, Goal
 from ..files import EvokeError
 
 # %% ../../nbs/envs/alfworld/05_official.ipynb #80109d26

@@ -11,21 +11,21 @@ from functools import cached_property
 from pathlib import Path
 from random import Random
 
-from .data import RELEASE, load_games, load_games_cached, official_folder
-from .losses import why_lost
-from ..progress import progress
-from ..runs import RunFolder, Stage
-from ..settings import HouseSettings, Settings
 from joblib import Parallel, delayed
 
+from .data import RELEASE, load_games, load_games_cached, official_folder
 from .engine import House
 from .goals import HouseGoal
 from .houses import write_houses
+from .losses import why_lost
 from .official import open_game, wins_officially
 from .oracle import Oracle
 from .search import SearchOrder
 from ..environment import Moment, Task
 from ..files import EvokeError, digest, file_digest
+from ..progress import progress
+from ..runs import RunFolder, Stage
+from ..settings import HouseSettings, Settings
 
 # %% ../../nbs/envs/alfworld/12_suite.ipynb #b04f2dbc
 def floor_plan(task: Task) -> str:
