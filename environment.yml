@@ -6,7 +6,7 @@ dependencies:
   - python=3.11
   - pip
   - jupyterlab
-  # ALFWorld's planner is built from source, and CMake 4 refuses its build files.
+  # ALFWorld's planner is built from source.
   - c-compiler
   - cxx-compiler
   - cmake<4

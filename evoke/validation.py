@@ -21,7 +21,7 @@ from .progress import progress
 from .prompt import View
 from .rollouts import Episode
 
-# %% ../nbs/14_validation.ipynb #bd63cc76
+# %% ../nbs/14_validation.ipynb #6304df40
 class Decision(NamedTuple):
     view: View
     labels: Labels
@@ -29,7 +29,7 @@ class Decision(NamedTuple):
 
 def fixed_decisions(annotator: Annotator, task: Task, states: int = 3) -> list[list[Decision]]:
     "For each of a few states: the task's own goal and, if one is found, a goal that flips the best action."
-    rng, episode, labels = Random(task.name), Episode.begin(task), []
+    rng, episode, labels = Random(task.name), Episode.begin(task), list[Labels]()
     while len(labels) < 30 and (own := assess(annotator, episode.now, task.goal)).positives:
         labels.append(own)
         episode.take(rng.choice(episode.now.actions) if rng.random() < 0.2 else own.positives[0])

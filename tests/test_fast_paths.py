@@ -88,7 +88,7 @@ def test_guesses_never_change_what_is_written():
     policy = Policy(backbone.load(), backbone.prompt)
     (own,) = policy.act(VIEWS[:1])
     half_right = " ".join(own.split()[:2]) + " fridge"
-    views = [VIEWS[0]._replace(actions=[*VIEWS[0].actions, *[guess] * 50]) for guess in (own, half_right)]
+    views = [VIEWS[0]._replace(actions=[guess, "go to countertop 1 and on"]) for guess in (own, half_right)]
     actions = policy.act(views)
     make_plain(policy.model)
     assert actions == plain_actions(policy, views, batch=1)
