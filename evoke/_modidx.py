@@ -244,6 +244,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                            'evoke.cli._figures': ('plumbing/cli.html#_figures', 'evoke/cli.py'),
                            'evoke.cli._play': ('plumbing/cli.html#_play', 'evoke/cli.py'),
                            'evoke.cli._reproduce': ('plumbing/cli.html#_reproduce', 'evoke/cli.py'),
+                           'evoke.cli._restart_with_tcmalloc': ('plumbing/cli.html#_restart_with_tcmalloc', 'evoke/cli.py'),
                            'evoke.cli._train': ('plumbing/cli.html#_train', 'evoke/cli.py'),
                            'evoke.cli.main': ('plumbing/cli.html#main', 'evoke/cli.py'),
                            'evoke.cli.parser': ('plumbing/cli.html#parser', 'evoke/cli.py')},

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['parser', 'main']
 
-# %% ../nbs/plumbing/06_cli.ipynb #0a4ea094
+# %% ../nbs/plumbing/06_cli.ipynb #f35ca28c
 import argparse
 import io
 import json
 import os
 import sys
 from collections.abc import Sequence
+from ctypes.util import find_library
 from pathlib import Path
 from typing import NoReturn
 
@@ -68,7 +69,7 @@ def _play(args: argparse.Namespace) -> None:
     lines = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="replace")
     play_game(args.game_file, lines, args.json, args.oracle)
 
-# %% ../nbs/plumbing/06_cli.ipynb #7b180d20
+# %% ../nbs/plumbing/06_cli.ipynb #09437031
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"evoke: {message} (see `{self.prog} --help`)\n")
@@ -116,8 +117,16 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _restart_with_tcmalloc() -> None:
+    "Over a long run glibc's heap fragments, and allocation slows. An allocator can only be chosen at start-up."
+    if sys.platform == "linux" and "LD_PRELOAD" not in os.environ and (library := find_library("tcmalloc_minimal")):
+        os.execve(sys.executable, sys.orig_argv, {"TCMALLOC_RELEASE_RATE": "0", **os.environ, "LD_PRELOAD": library})
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
+    if arguments is None and args.run in (_reproduce, _train, _bench):
+        _restart_with_tcmalloc()
     try:
         args.run(args)
     except BrokenPipeError:  # the reader has seen enough

@@ -29,7 +29,7 @@ from .files import EvokeError, digest, file_digest
 from .prompt import Prompt
 from .settings import Settings
 
-# %% ../nbs/06_models.ipynb #7ecd46ad
+# %% ../nbs/06_models.ipynb #e0c73a96
 def choose_device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise EvokeError("setting device = cuda: PyTorch finds no GPU")
@@ -49,6 +49,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)  # what an earlier stage freed does go back
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
 
@@ -68,7 +69,7 @@ def _lean(model: Any) -> Any:
             layer.forward = MethodType(_lean_forward, layer)  # type: ignore[method-assign]
     return model
 
-# %% ../nbs/06_models.ipynb #b9dd35f9
+# %% ../nbs/06_models.ipynb #8ad4a342
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _TINY = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
 _LOAD_ERRORS = (OSError, ValueError, HFValidationError, SafetensorError)
@@ -109,8 +110,8 @@ class Backbone:
         return {"model": name, "revision": revision, "weights": self.settings.weights, "precision": self.precision}
 
     def load(self) -> Any:
-        keep_freed_memory()
         gc.collect()  # an earlier stage's model may linger in a reference cycle
+        keep_freed_memory()
         options = {"dtype": getattr(torch, self.precision), "attn_implementation": LAYOUT_ATTENTION}
         if self.settings.weights == "tiny":
             layers = {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "initializer_range": 0.2}

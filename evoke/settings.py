@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #d1b51ddf
+# %% ../nbs/plumbing/02_settings.ipynb #d3cdb986
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -75,7 +75,7 @@ class CollectionSettings(Part):
     state_sampling: Literal["behaviour", "stage"]
     train_other_steps: bool
     other_goals: Annotated[int, Field(ge=0, le=1000)]
-    search: Literal["truth", "upwards", "downwards"]
+    search: Literal["truth", "listed", "upwards", "downwards"]
     max_positives: Size
     max_competitors: Count
     competitors: Literal["policy", "heuristic"]

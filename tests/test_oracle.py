@@ -100,6 +100,11 @@ def test_walks_to_one_spot_are_never_ranked_against_each_other(seed, task):
     assert not spots[0] & spots[1] and not set(labels.positives) & set(labels.competitors)
 
 
+def test_a_goal_that_is_met_out_of_sight_has_no_labels():
+    moment = Moment.first(kitchen().env)
+    assert assess(Oracle(), moment, HouseGoal("put", "egg", "fridge")).positives == ()
+
+
 def breadth_first(scene, state, goal):
     queue, visited = deque([(state, 0)]), set()
     while not goal.is_met(scene, queue[0][0]):

@@ -57,7 +57,7 @@ class Knowledge:
             possible = [receptacle for receptacle in unsearched if scene.can_hold(receptacle, thing)]
         return possible or unsearched
 
-# %% ../../nbs/envs/alfworld/10_oracle.ipynb #46908caa
+# %% ../../nbs/envs/alfworld/10_oracle.ipynb #206aeceb
 def _stage(errand: Move, move: Move) -> str:
     "The part of the task that `move`, made for `errand`, belongs to."
     if errand.verb == "put down":
@@ -89,7 +89,7 @@ class Oracle:
         known = Knowledge(moment, self.reads_actions)
         scene, planner = known.scene, Planner(known.scene, goal, known.doors)
         before = planner.plan(known.view(moment.state))
-        if not before.errands or before.cost >= IMPOSSIBLE:
+        if moment.meets(goal) or before.cost >= IMPOSSIBLE:
             return Labels((), (), "over")
         # What the player is after, once the hands are free for it.
         aim = next((errand for errand in before.errands if errand.verb != "put down"), before.errands[0])

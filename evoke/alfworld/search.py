@@ -12,12 +12,13 @@ from collections.abc import Iterable
 from .games import Game
 from .scene import Scene
 
-# %% ../../nbs/envs/alfworld/09_search.ipynb #ae62b085
+# %% ../../nbs/envs/alfworld/09_search.ipynb #9fa7d151
 class SearchOrder:
     """Ranks receptacles by where `games` keep things.
 
     A kind of receptacle counts by its finds for each step that searching it takes, so twenty closed cabinets rank
     below one table. `downwards` starts each kind at its highest number, as the room's description does.
+    With no games to learn from, that is the order of the description itself.
     """
 
     def __init__(self, games: Iterable[Game], downwards: bool = False) -> None:

@@ -27,7 +27,7 @@ from ..progress import progress
 from ..runs import RunFolder, Stage
 from ..settings import HouseSettings, Settings
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #b04f2dbc
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #a6bbde50
 def floor_plan(task: Task) -> str:
     "The number that ends the name of a task's folder."
     return task.name.split("/")[1].rpartition("-")[2]
@@ -101,7 +101,7 @@ class Alfworld:
                 )
             games.append(task.env.game)
         search = self.settings.search
-        order = None if search == "truth" else SearchOrder(games, downwards=search == "downwards")
+        order = None if search == "truth" else SearchOrder([] if search == "listed" else games, search != "upwards")
         return Oracle(order, reads_actions=self.settings.action_list != "none")
 
     def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool]:
