@@ -11,6 +11,8 @@ dependencies:
   - cxx-compiler
   - cmake<4
   - make
+  # tcmalloc: long runs on a CPU keep their speed with it.
+  - gperftools
   - pip:
       - --constraint constraints.txt
       - --editable .[dev]

@@ -116,7 +116,7 @@ def test_a_reloaded_adapter_starts_where_it_stopped_and_trains_on(tmp_path):
     assert all(torch.equal(weight, before[name]) != ("lora" in name) for name, weight in reloaded.named_parameters())
 
 
-@pytest.mark.parametrize("changes", [{}, {"accumulation": 2, "activation_checkpointing": True}])
+@pytest.mark.parametrize("changes", [{}, {"accumulation": 2, "activation_checkpointing": True, "optimizer": "muon"}])
 def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_path, monkeypatch):
     settings, data = load_settings("smoke", changes), [collect(policy_steps=steps)[0] for steps in range(6)]
     calls, real_loss = [], training.pack_loss
