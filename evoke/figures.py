@@ -47,7 +47,7 @@ def main_table(summary: pd.DataFrame) -> pd.DataFrame:
     table = table.reindex(columns=list(_HEADINGS)).rename(columns=_HEADINGS).rename_axis(columns=None).reset_index()
     return table[[*labels[:-1], *_HEADINGS.values(), "protocol"]]
 
-# %% ../nbs/results/03_figures.ipynb #7cc11818
+# %% ../nbs/results/03_figures.ipynb #2b40136e
 def rounds_figure(summary: pd.DataFrame, caption: str) -> Figure:
     ours = summary.query("experiment == 'main' and split == 'unseen' and metric == 'success_micro'")
     paper = paper_results().query("experiment == 'iteration'")
@@ -58,10 +58,9 @@ def rounds_figure(summary: pd.DataFrame, caption: str) -> Figure:
         steps = ["Bootstrap", *(f"Round {number}" for number in range(1, len(ours)))]
         spread = [(ours.value - ours.ci_low).tolist(), (ours.ci_high - ours.value).tolist()]
         left.errorbar(steps, ours.value.tolist(), spread, marker="o", capsize=3, color=colours[0], clip_on=False)
-        for step, value in zip(steps, ours.value, strict=True):
-            left.annotate(
-                f"{value:.1f}", (step, value), xytext=(7, -13 if value > 8 else 6), textcoords="offset points"
-            )
+        for step, value, top in zip(steps, ours.value, ours.ci_high, strict=True):
+            box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            left.text(step, min(top + 4, 94), f"{value:.1f}", ha="center", bbox=box)
         left.set(title=f"Ours: {ours.backbone.iloc[0]}", ylabel="Unseen games won (%)", ylim=(0, 100))
         left.margins(x=0.12)
         styles = zip(paper.groupby("backbone"), ("s--", "^-.", "D:"), colours[1:], strict=False)

@@ -95,7 +95,7 @@ class RankingTrainer(Trainer):
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         return pack_loss(model, inputs["pack"], self.loss_settings)
 
-# %% ../nbs/13_training.ipynb #ecb33615
+# %% ../nbs/13_training.ipynb #da8b976a
 class _Watcher(TrainerCallback):
     "Shows progress, stops a run that diverges, and notes each whole checkpoint."
 
@@ -109,7 +109,10 @@ class _Watcher(TrainerCallback):
             self.bar.update()
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        write_json(Path(args.output_dir, "latest.json"), f"checkpoint-{state.global_step}")
+        write_json(Path(args.output_dir, "latest.json"), latest := f"checkpoint-{state.global_step}")
+        for checkpoint in Path(args.output_dir).glob("checkpoint-*"):
+            if checkpoint.name != latest:
+                shutil.rmtree(checkpoint)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.bar.close()
@@ -127,7 +130,6 @@ def _arguments(model: Any, settings: Settings, seed: int, folder: Path, epochs: 
         "use_cpu": model.device.type == "cpu",
         "bf16": False,  # `logits_at` sets the precision
         "save_steps": settings.checkpoint_updates,
-        "save_total_limit": 2,
         "logging_steps": 1,
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
