@@ -12,7 +12,7 @@ from parity import compare, compare_walk, random_walk, recorded_episodes
 
 from evoke.alfworld.engine import House
 from evoke.alfworld.example import kitchen_file
-from evoke.alfworld.games import parse_game, read_game_file
+from evoke.alfworld.games import TASK_SENTENCE, parse_game, read_game_file
 from evoke.alfworld.goals import TASKS, HouseGoal
 from evoke.alfworld.houses import game_file, generate_game
 from evoke.alfworld.official import OfficialHouse
@@ -68,7 +68,11 @@ def test_recorded_episodes(official):
 
 @pytest.mark.parametrize("grammar", ["move", "put"])
 def test_each_grammar_knows_only_its_own_spelling(official, grammar):
-    parts = read_game_file(official / grammar / MUG)
+    parts = read_game_file(official / "move" / MUG)
+    if grammar == "put":  # the same room and goal, under the older rules and text
+        older = read_game_file(min(official.glob("put/*/*/*/*/game.tw-pddl")))
+        text = TASK_SENTENCE.sub(TASK_SENTENCE.search(parts["grammar"])[0], older["grammar"])
+        parts = older | {"grammar": text, "pddl_problem": parts["pddl_problem"]}
     game = parse_game(parts)
     *walk, place = shortest_plan(game.scene, game.start, game.goal)
     words = place.split()
