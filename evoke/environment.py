@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Goal', 'Environment', 'Turn', 'Moment', 'Task']
 
-# %% ../nbs/01_environment.ipynb #0c96858c
+# %% ../nbs/01_environment.ipynb #accc5ed7
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any, NamedTuple, Protocol
 
-# %% ../nbs/01_environment.ipynb #e2e515b5
+# %% ../nbs/01_environment.ipynb #5df82acc
 class Goal(Protocol):
     "A wording and a success condition in one object, so that the two cannot disagree."
 
@@ -25,6 +25,8 @@ class Environment(ABC):
 
     # Policies learn one spelling of the actions. Worlds that spell them differently differ here.
     grammar: str = ""
+    # How an observation is told to the player. A benchmark may put something briefer here.
+    retell: Callable[[str], str] = str
 
     @abstractmethod
     def start(self) -> tuple[Any, str]:
@@ -46,7 +48,7 @@ class Environment(ABC):
         "The legal actions that are particular to this spot, for prompts that list only those."
         return self.actions(state)
 
-# %% ../nbs/01_environment.ipynb #22cb0572
+# %% ../nbs/01_environment.ipynb #897186a6
 class Turn(NamedTuple):
     action: str
     observation: str
@@ -64,7 +66,8 @@ class Moment:
 
     @classmethod
     def first(cls, env: Environment) -> "Moment":
-        return cls(env, *env.start())
+        state, opening = env.start()
+        return cls(env, state, env.retell(opening))
 
     @property
     def actions(self) -> Sequence[str]:
@@ -80,7 +83,7 @@ class Moment:
         for action in actions:
             legal = action.strip() in self.env.actions(state)
             state, observation = self.env.step(state, action)
-            history += (Turn(action, observation, legal),)
+            history += (Turn(action, self.env.retell(observation), legal),)
         return Moment(self.env, state, self.opening, history)
 
     def meets(self, goal: Goal) -> bool:

@@ -26,12 +26,15 @@ class View(NamedTuple):
     def of(cls, moment: Moment, goal: str) -> "View":
         return cls(goal, moment.opening, moment.history, moment.actions, moment.env.local_actions(moment.state))
 
-# %% ../nbs/03_prompt.ipynb #639ae918
+# %% ../nbs/03_prompt.ipynb #9ff25850
 def render(view: View, settings: PromptSettings) -> str:
-    turns = "".join(f"\nAction: {turn.action}\nObservation: {turn.observation}" for turn in view.history)
-    history = f"Observation: {view.opening}{turns}"
+    if settings.prompt_format == "terse":
+        history = f"You see {view.opening}" + "".join(f"\n{turn.action}: {turn.observation}" for turn in view.history)
+    else:
+        turns = "".join(f"\nAction: {turn.action}\nObservation: {turn.observation}" for turn in view.history)
+        history = f"Observation: {view.opening}{turns}"
     listed = {"all": view.actions, "local": view.local_actions, "none": ()}[settings.action_list]
-    if settings.prompt_format == "compact":
+    if settings.prompt_format != "paper":
         return history + f"\nActions: {', '.join(listed)}" * bool(listed) + f"\nGoal: {view.goal}"
     menu = "\n\nLegal actions (choose exactly one):" + "".join(f"\n- {action}" for action in listed)
     return f"Goal:\n{view.goal}\n\nInteraction history:\n{history}" + menu * bool(listed)

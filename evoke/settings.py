@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #d3cdb986
+# %% ../nbs/plumbing/02_settings.ipynb #631514a9
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -43,7 +43,7 @@ class HouseSettings(Part):
 
 
 class PromptSettings(Part):
-    prompt_format: Literal["paper", "compact"]
+    prompt_format: Literal["paper", "compact", "terse"]
     action_list: Literal["none", "local", "all"]
     system_message: str
 
@@ -75,7 +75,7 @@ class CollectionSettings(Part):
     state_sampling: Literal["behaviour", "stage"]
     train_other_steps: bool
     other_goals: Annotated[int, Field(ge=0, le=1000)]
-    search: Literal["truth", "listed", "upwards", "downwards"]
+    search: Literal["truth", "listed", "upwards", "downwards", "tour"]
     max_positives: Size
     max_competitors: Count
     competitors: Literal["policy", "heuristic"]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Knowledge', 'Oracle']
 
-# %% ../../nbs/envs/alfworld/10_oracle.ipynb #49966d90
+# %% ../../nbs/envs/alfworld/10_oracle.ipynb #e6d3aad6
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
@@ -14,7 +14,7 @@ from .engine import House, Move, is_closed, legal_moves
 from .goals import HouseGoal, fitting_goals
 from .planner import IMPOSSIBLE, Plan, Planner, shortest_plan
 from .scene import Scene, State
-from .search import SearchOrder
+from .search import SearchOrder, Tour
 from ..benchmark import Labels
 from ..environment import Moment, Task
 from ..files import EvokeError
@@ -57,7 +57,7 @@ class Knowledge:
             possible = [receptacle for receptacle in unsearched if scene.can_hold(receptacle, thing)]
         return possible or unsearched
 
-# %% ../../nbs/envs/alfworld/10_oracle.ipynb #206aeceb
+# %% ../../nbs/envs/alfworld/10_oracle.ipynb #c844344d
 def _stage(errand: Move, move: Move) -> str:
     "The part of the task that `move`, made for `errand`, belongs to."
     if errand.verb == "put down":
@@ -78,11 +78,22 @@ def _just_reached(moment: Moment) -> str:
     return next((action.removeprefix("go to ") for action in walks if action.startswith("go to ")), "")
 
 
+def _last_search(moment: Moment) -> str:
+    "Where the player last walked, unless it was to put something down."
+    walks = [""]
+    for action in (turn.action.strip() for turn in moment.history if turn.legal):
+        if action.startswith("go to "):
+            walks.append(action.removeprefix("go to "))
+        elif action.startswith(("move ", "put ")) and len(walks) > 2:
+            walks.pop()
+    return walks[-1]
+
+
 @dataclass(frozen=True)
 class Oracle:
     "ALFWorld's annotator. With no `search_order` it searches where the object really is."
 
-    search_order: SearchOrder | None = None
+    search_order: SearchOrder | Tour | None = None
     reads_actions: bool = True  # whether the policy's prompt lists what can be taken here
 
     def label(self, moment: Moment, goal: HouseGoal, outcomes: Mapping[str, Moment]) -> Labels:
@@ -118,7 +129,7 @@ class Oracle:
             return [reached]  # it is closed, or it would count as searched
         if self.search_order is None:
             return sorted(known.holding_places(thing))
-        return [self.search_order.best(known.scene, thing, possible)] if possible else []
+        return [self.search_order.best(known.scene, thing, possible, _last_search(moment))] if possible else []
 
     @staticmethod
     def _is_direct(move: Move, after: Plan) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['floor_plan', 'Alfworld']
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #4e5f50ab
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #5495845e
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from random import Random
 
 from joblib import Parallel, delayed
 
+from .abridge import abridge
 from .data import RELEASE, load_games, load_games_cached, official_folder
 from .engine import House
 from .goals import HouseGoal
@@ -20,14 +21,14 @@ from .houses import write_houses
 from .losses import why_lost
 from .official import open_game, wins_officially
 from .oracle import Oracle
-from .search import SearchOrder
+from .search import SearchOrder, Tour
 from ..environment import Moment, Task
 from ..files import EvokeError, digest, file_digest
 from ..progress import progress
 from ..runs import RunFolder, Stage
 from ..settings import HouseSettings, Settings
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #a6bbde50
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #14ea495c
 def floor_plan(task: Task) -> str:
     "The number that ends the name of a task's folder."
     return task.name.split("/")[1].rpartition("-")[2]
@@ -57,6 +58,7 @@ class Alfworld:
             self._splits[split] = []
             for name, game in games.items():
                 env, goal = (House(game), game.goal) if game else open_game(self.folder / RELEASE / name)
+                env.retell = abridge if settings.prompt_format == "terse" else str
                 self._splits[split].append(Task(name, name.split("/")[1].split("-")[0], env, goal))
         grammar = self._one_grammar()
         self.data = f"official games, {grammar} grammar" if official else f"generated houses of {settings.house_size}"
@@ -100,9 +102,10 @@ class Alfworld:
                     f"the oracle cannot teach {self.folder / RELEASE / task.name}: its rules are unfamiliar"
                 )
             games.append(task.env.game)
-        search = self.settings.search
-        order = None if search == "truth" else SearchOrder([] if search == "listed" else games, search != "upwards")
-        return Oracle(order, reads_actions=self.settings.action_list != "none")
+        search, reads_actions = self.settings.search, self.settings.action_list != "none"
+        if search in ("truth", "tour"):
+            return Oracle(Tour(games) if search == "tour" else None, reads_actions)
+        return Oracle(SearchOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
 
     def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool]:
         jobs = (delayed(wins_officially)(self.folder / RELEASE / task.name, actions) for task, actions in wins)
