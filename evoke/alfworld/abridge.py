@@ -8,7 +8,7 @@ __all__ = ['abridge']
 # %% ../../nbs/envs/alfworld/15_abridge.ipynb #1592db06
 import re
 
-# %% ../../nbs/envs/alfworld/15_abridge.ipynb #eeb5324a
+# %% ../../nbs/envs/alfworld/15_abridge.ipynb #94e8195c
 _THING = r"\w+ \d+"
 _FILLER = re.compile(
     rf"^You (arrive at|open the) {_THING}\. "  # the action says where
@@ -23,6 +23,6 @@ _FILLER = re.compile(
 def abridge(observation: str) -> str:
     if observation.startswith("-= Welcome"):
         # A kind is numbered from 1 and listed from the top, so its first mention says how many there are.
-        room = _FILLER.sub("", observation.partition("you see ")[2])
+        room = _FILLER.sub("", observation[observation.index("you see ") :])
         return re.sub(r"\b((\w+) \d+)(, \2 \d+)+", r"\1", room)
     return _FILLER.sub("", observation)

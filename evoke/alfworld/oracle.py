@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['Knowledge', 'Oracle']
 
-# %% ../../nbs/envs/alfworld/10_oracle.ipynb #e6d3aad6
+# %% ../../nbs/envs/alfworld/10_oracle.ipynb #3a6c6be9
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
 from .engine import House, Move, is_closed, legal_moves
-from .goals import HouseGoal, fitting_goals
+from .goals import TASKS, HouseGoal, fitting_goals
 from .planner import IMPOSSIBLE, Plan, Planner, shortest_plan
 from .scene import Scene, State
 from .search import SearchOrder, Tour
-from ..benchmark import Labels
+from ..benchmark import Labels, Teacher
 from ..environment import Moment, Task
 from ..files import EvokeError
 
@@ -57,7 +58,7 @@ class Knowledge:
             possible = [receptacle for receptacle in unsearched if scene.can_hold(receptacle, thing)]
         return possible or unsearched
 
-# %% ../../nbs/envs/alfworld/10_oracle.ipynb #c844344d
+# %% ../../nbs/envs/alfworld/10_oracle.ipynb #21980c7a
 def _stage(errand: Move, move: Move) -> str:
     "The part of the task that `move`, made for `errand`, belongs to."
     if errand.verb == "put down":
@@ -90,8 +91,8 @@ def _last_search(moment: Moment) -> str:
 
 
 @dataclass(frozen=True)
-class Oracle:
-    "ALFWorld's annotator. With no `search_order` it searches where the object really is."
+class Oracle(Teacher):
+    "ALFWorld's teacher. With no `search_order` it searches where the object really is."
 
     search_order: SearchOrder | Tour | None = None
     reads_actions: bool = True  # whether the policy's prompt lists what can be taken here
@@ -177,3 +178,19 @@ class Oracle:
                 if is_new and shortest_plan(scene, state, goal):  # neither met nor out of reach
                     chosen.append(replace(goal, wording=rng.randrange(2)))
         return chosen
+
+    def goal_forms(self, moment: Moment, original: HouseGoal) -> list[str]:
+        return [
+            wordings[0].format("OBJECT", "LAMP" if task == "look" else "PLACE") for task, (_, wordings) in TASKS.items()
+        ]
+
+    def instantiate(self, moment: Moment, original: HouseGoal, text: str) -> HouseGoal | None:
+        scene, plain = _house(moment).scene, re.sub(r" \d+|\.", "", text.lower().strip()).replace(" an ", " a ")
+        for task, (_, wordings) in TASKS.items():
+            for number, wording in enumerate(wordings):
+                if match := re.fullmatch(wording.rstrip(".").format(r"(\w+)", r"(\w+)"), plain):
+                    goal = HouseGoal(task, match[1], match[2])
+                    fits = goal in fitting_goals(scene, goal.thing).get(task, [])
+                    if fits and goal != replace(original, wording=0) and shortest_plan(scene, moment.state, goal):
+                        return replace(goal, wording=number)
+        return None

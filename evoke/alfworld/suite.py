@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['floor_plan', 'Alfworld']
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #5495845e
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #f8aaba01
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -22,13 +23,14 @@ from .losses import why_lost
 from .official import open_game, wins_officially
 from .oracle import Oracle
 from .search import SearchOrder, Tour
+from ..benchmark import Benchmark
 from ..environment import Moment, Task
-from ..files import EvokeError, digest, file_digest
+from ..files import EvokeError, file_digest
 from ..progress import progress
 from ..runs import RunFolder, Stage
 from ..settings import HouseSettings, Settings
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #14ea495c
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #5136dcc1
 def floor_plan(task: Task) -> str:
     "The number that ends the name of a task's folder."
     return task.name.split("/")[1].rpartition("-")[2]
@@ -44,28 +46,28 @@ def _generated_folder(settings: Settings, runs: RunFolder) -> Path:
     return runs.path(stage)
 
 
-class Alfworld:
+class Alfworld(Benchmark):
     name = "alfworld"
-    test_splits: tuple[str, ...] = ("seen", "unseen")
+    test_splits = ("seen", "unseen")
     examiner = Oracle(reads_actions=False)
 
     def __init__(self, settings: Settings, runs: RunFolder) -> None:
         self.settings, official = settings, settings.games == "official"
         self.folder = official_folder() if official else _generated_folder(settings, runs)
-        self._splits: dict[str, list[Task]] = {}
+        self.splits = {}
         for split in ("train", *self.test_splits):
             games = (load_games_cached if official else load_games)(self.folder, split)
-            self._splits[split] = []
+            self.splits[split] = []
             for name, game in games.items():
                 env, goal = (House(game), game.goal) if game else open_game(self.folder / RELEASE / name)
                 env.retell = abridge if settings.prompt_format == "terse" else str
-                self._splits[split].append(Task(name, name.split("/")[1].split("-")[0], env, goal))
+                self.splits[split].append(Task(name, name.split("/")[1].split("-")[0], env, goal))
         grammar = self._one_grammar()
         self.data = f"official games, {grammar} grammar" if official else f"generated houses of {settings.house_size}"
         self._hold_out()
 
     def _one_grammar(self) -> str:
-        first, *others = (task for tasks in self._splits.values() for task in tasks)
+        first, *others = (task for tasks in self.splits.values() for task in tasks)
         for task in others:
             if task.env.grammar != first.env.grammar:
                 raise EvokeError(
@@ -75,26 +77,21 @@ class Alfworld:
         return first.env.grammar
 
     def _hold_out(self) -> None:
-        tasks, every = self._splits["train"], self.settings.hold_out_every
+        tasks, every = self.splits["train"], self.settings.hold_out_every
         plans = sorted({floor_plan(task) for task in tasks}, key=lambda plan: (len(plan), plan))
         held = set(plans[every // 2 :: every]) if every else set()
         validation = [task for task in tasks if floor_plan(task) in held]
         Random("validation").shuffle(validation)
-        self._splits["validation"] = validation[: self.settings.validation_games]
-        self._splits["train"] = [task for task in tasks if floor_plan(task) not in held]
+        self.splits["validation"] = validation[: self.settings.validation_games]
+        self.splits["train"] = [task for task in tasks if floor_plan(task) not in held]
 
-    def tasks(self, split: str) -> list[Task]:
-        return self._splits[split]
-
-    def fingerprint(self, split: str) -> str:
-        def content(task: Task) -> str:
-            native = isinstance(task.env, House) and task.env.game.fingerprint
-            return native or file_digest(self.folder / RELEASE / task.name)
-
-        return digest([(task.name, content(task)) for task in self.tasks(split)])
+    def content(self, task: Task) -> str:
+        return (
+            task.env.game.fingerprint if isinstance(task.env, House) else file_digest(self.folder / RELEASE / task.name)
+        )
 
     @cached_property
-    def annotator(self) -> Oracle:
+    def teacher(self) -> Oracle:
         games = []
         for task in self.tasks("train"):
             if not isinstance(task.env, House):
@@ -120,3 +117,12 @@ class Alfworld:
         if isinstance(task.env, House) and isinstance(task.goal, HouseGoal):
             return why_lost(task.env.scene, task.goal, moments)
         return "unknown"
+
+    def consequences(self, before: Moment, after: Moment) -> dict[str, bool]:
+        "The paper's five, for the object that the action names."
+        named = re.fullmatch(r"(?:take|move|put|heat|cool|clean) (\w+ \d+) \S+ (\w+ \d+)", after.history[-1].action)
+        if not named or not isinstance(after.env, House):
+            return {}
+        state, (item, receptacle) = after.state, named.groups()
+        marks = {mark: (item, mark) in state.marks for mark in ("hot", "clean", "cool")}
+        return {"held": state.holding == item, "contained": (item, receptacle) in state.inside, **marks}
