@@ -1,6 +1,6 @@
 """The run folder, the statistics and the committed records."""
 
-import io
+import shutil
 
 import pandas as pd
 import pytest
@@ -8,15 +8,16 @@ import pytest
 from evoke.alfworld.engine import House
 from evoke.environment import Moment
 from evoke.files import EvokeError, bundled, write_json
-from evoke.records import read_records, recorded_experiments
+from evoke.results.figures import draw
+from evoke.results.records import read_records, recorded_experiments
+from evoke.results.statistics import summarise
 from evoke.runs import RunFolder, Stage
-from evoke.statistics import summarise
 
 LAPTOP = bundled("figures/laptop")
 
 
 def committed_episodes():
-    return pd.concat([read_records(LAPTOP, experiment)[0] for experiment in recorded_experiments(LAPTOP)])
+    return pd.DataFrame(row for name in recorded_experiments(LAPTOP) for row in read_records(LAPTOP, name).episodes)
 
 
 def episodes(wins, **labels):
@@ -57,15 +58,17 @@ def test_a_finished_stage_that_was_cut_is_named(tmp_path):
         runs.run(stage)
 
 
-def test_the_committed_summary_is_what_the_committed_records_give():
-    computed = pd.read_csv(io.StringIO(summarise(committed_episodes()).to_csv(index=False)))
-    pd.testing.assert_frame_equal(computed, pd.read_csv(LAPTOP / "summary.csv"))
+def test_the_committed_tables_are_what_the_committed_records_give(tmp_path):
+    draw(folder := shutil.copytree(LAPTOP, tmp_path / "laptop", ignore=shutil.ignore_patterns("*.csv")))
+    assert {p.name: p.read_text() for p in folder.glob("*.csv")} == {
+        p.name: p.read_text() for p in LAPTOP.glob("*.csv")
+    }
 
 
 def test_the_committed_episodes_replay(official_games):
-    records = committed_episodes()
+    records = committed_episodes().query("benchmark == 'alfworld'")
     assert [len(records[records.method == method].task.unique()) for method in ("Bootstrap", "EVOKE")] == [274, 274]
-    assert records.query("method == 'EVOKE' and won").replayed.all()
+    assert records.query("experiment == 'main' and method == 'EVOKE' and won").replayed.all()
     for episode in records.itertuples():
         game = official_games[episode.task]
         assert Moment.first(House(game)).after(*episode.actions).meets(game.goal) == episode.won

@@ -1,0 +1,163 @@
+"""Every experiment notebook at the smoke profile, and how their records go together."""
+
+import contextlib
+import shutil
+from random import Random
+
+import pandas as pd
+import pytest
+from conftest import assert_refused, run
+from execnb.shell import CaptureShell
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evoke.alfworld.example import HOT_APPLE, holding_apple, kitchen
+from evoke.alfworld.oracle import Oracle
+from evoke.collection import Collector
+from evoke.experiments import Study
+from evoke.files import bundled
+from evoke.intervention import Intervention
+from evoke.models import Backbone
+from evoke.policy import Policy
+from evoke.reproduce import EXPERIMENTS
+from evoke.results.figures import draw
+from evoke.results.pictures import PICTURES
+from evoke.results.records import read_records, recorded_experiments
+from evoke.settings import load_settings
+from evoke.studies.catalogue import DAGGER, RENAMED, catalogue
+from evoke.studies.selection import Selection
+
+SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4}
+BACKBONE = Backbone(load_settings("smoke"))
+POLICY = Policy(BACKBONE.load(), BACKBONE.prompt)
+DATA = [next(Collector(POLICY, Oracle(), BACKBONE.settings, "0").collect([kitchen()]))[0]]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """Run in this process. `test_reproduce` covers papermill."""
+    root = tmp_path_factory.mktemp("all")
+    parameters = f'profile, overrides, runs, figures = "smoke", {SMALL}, "runs", "figures"\n_declared = set(globals())'
+    with contextlib.chdir(root):
+        for name in EXPERIMENTS:
+            notebook = bundled(f"nbs/experiments/{name}.ipynb")
+            CaptureShell().execute(notebook, exc_stop=True, inject_code=parameters, inject_idx=1)
+    draw(root / "figures/smoke")
+    return root
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def test_every_experiment_has_rows_a_table_and_a_picture(finished):
+    folder = finished / "figures/smoke"
+    summary = pd.read_csv(folder / "summary.csv")
+    assert tuple(catalogue(load_settings("smoke"))) == EXPERIMENTS
+    assert set(summary.experiment) == set(EXPERIMENTS) - {"explorer", "webshop", "search"}
+    for experiment in ("main", "goal_pairs", "probes"):
+        assert set(summary[summary.experiment == experiment].benchmark) == {"alfworld", "webshop", "search"}
+    assert all(
+        (folder / f"{name}.{kind}").exists()
+        for name in set(PICTURES) - {"main"}
+        for kind in ("csv", "tex", "png", "pdf")
+    )
+    assert not summary.duplicated(
+        ["experiment", "benchmark", "split", "backbone", "method", "metric", "protocol"]
+    ).any()
+    assert set(pd.read_csv(folder / "claims.csv").query("experiment == 'ablation'").verdict) == {"unclear"}
+
+
+def test_an_episode_is_stored_once_and_a_bootstrap_trained_once(finished):
+    folder = finished / "figures/smoke"
+    episodes = pd.DataFrame(row for name in recorded_experiments(folder) for row in read_records(folder, name).episodes)
+    assert not episodes.duplicated(["benchmark", "split", "backbone", "method", "protocol", "seed", "task"]).any()
+    assert len(list(finished.glob("runs/bootstrap-*"))) == 4  # one a benchmark, and one in nonsense words
+
+
+def test_a_control_gets_evokes_tokens(finished):
+    study = Study("smoke", SMALL, finished / "runs")
+    ours, theirs = (
+        study.runs.record(p.adapters()[1].parents[1])["facts"] for p in (study.pipeline(0), study.pipeline(0, DAGGER))
+    )
+    assert theirs["games"] > ours["games"] and 1 <= theirs["tokens"] / ours["tokens"] < 1.3
+
+
+def test_another_seed_adds_to_the_records(copy):
+    summary = Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures").publish("fixed_budget")
+    assert set(summary.seeds) == {2}
+    assert set(draw(copy / "figures/smoke", only="ablation").seeds) == {1}  # it only lent one run
+
+
+def test_runs_of_another_recipe_are_not_compared(copy, capsys):
+    before = read_records(folder := copy / "figures/smoke", "ablation")
+    Study("smoke", SMALL | {"lam": 1}, copy / "runs", copy / "figures").publish("main")
+    assert "ablation" not in set(draw(folder).experiment) and "ablation is left out" in capsys.readouterr().out
+    assert not (folder / "ablation.png").exists() and read_records(folder, "ablation") == before
+
+
+@pytest.mark.parametrize("name", ["measurements/probes.jsonl.gz", "episodes/ablation.jsonl.gz", "runs/main.json"])
+def test_a_missing_record_is_named(copy, name, capsys):
+    (copy / "figures/smoke" / name).unlink()
+    assert_refused(run(capsys, "figures", "--profile", "smoke", "--figures", copy / "figures"), name)
+
+
+@given(st.integers(0, 99), st.floats(0, 1), st.floats(0, 1))
+def test_shares_are_nested_and_the_same_for_both_losses(seed, first, second):
+    def steps(**selection):
+        return {state.step for episode in Selection(**selection)(DATA, seed) for state in episode.states}
+
+    assert (
+        steps(share=min(first, second))
+        <= steps(share=max(first, second))
+        == steps(share=max(first, second), ranking=False)
+    )
+
+
+@given(st.integers(0, 99))
+def test_a_fixed_budget_has_one_group_a_state(seed):
+    (episode,) = Selection(goals="half")(DATA, seed)
+    assert [len(state.groups) for state in episode.states] == [1] * len(DATA[0].states)
+
+
+def test_noise_flips_its_share_of_labels():
+    def labels(episode):
+        return {
+            (len(v.history), g.goal, a): a in g.positives
+            for v, g in episode.decisions()
+            for a in g.positives + g.competitors
+        }
+
+    clean = labels(DATA[0])
+    noisy = [item for seed in range(100) for item in labels(Selection(noise=0.1)(DATA, seed)[0]).items()]
+    assert sum(label for key, label in noisy if not clean[key]) / (
+        100 * list(clean.values()).count(False)
+    ) == pytest.approx(0.1, abs=0.02)
+
+
+def test_nonsense_words_hide_the_real_ones_at_the_same_length():
+    plain, renamed = BACKBONE.prompt, BACKBONE.changed(renamed_words=RENAMED).prompt
+    for word in RENAMED.split():
+        assert len(plain.completion(f"x {word}")) == len(renamed.completion(f"x {word}"))
+        assert (
+            word not in plain.decode(renamed.completion(word)) and renamed.decode(renamed.completion(word)[:-1]) == word
+        )
+        assert renamed.decode(plain.completion(word)[:-1]) != word
+
+
+def test_chosen_goals_are_those_that_the_policy_gets_wrong():
+    class Habit(Policy):
+        def act(self, views, memories=None):
+            return ["go to fridge 1"]
+
+    def fridge_is_wrong(pool):
+        settings, habit = BACKBONE.settings.changed({"goal_pool": pool}), Habit(POLICY.model, POLICY.prompt)
+        makers = (Intervention(habit, Oracle(), settings, HOT_APPLE, Random(seed)) for seed in range(10))
+        return [
+            "go to fridge 1" not in g.positives
+            for each in makers
+            for g in each.ranked_groups(holding_apple(), None)[1:]
+        ]
+
+    assert all(fridge_is_wrong(8)) and not all(fridge_is_wrong(0))
