@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['stage_shares', 'bench', 'describe']
 
-# %% ../nbs/speed/03_bench.ipynb #00d3fd3c
+# %% ../nbs/speed/03_bench.ipynb #6e9bf530
 import resource
 import sys
 from collections import Counter
@@ -23,16 +23,15 @@ from .collection import Collector
 from .environment import Task
 from .experiments import Study, hardware
 from .files import EvokeError
-from .models import Backbone
 from .plain import make_plain
 from .policy import Policy
 from .preferences import LabelledEpisode
-from .records import read_records
+from .results.records import Rows, read_records
 from .rollouts import Episode
 from .timing import matrix_gflops, seconds, time_branch, time_ranking, time_rollout, train_on
 from .training import count_tokens, pack_episode
 
-# %% ../nbs/speed/03_bench.ipynb #32c7c1d1
+# %% ../nbs/speed/03_bench.ipynb #ac8f7584
 _PAPER = {
     "prompt_format": "paper",
     "action_list": "all",
@@ -41,21 +40,24 @@ _PAPER = {
     "other_goals": 1,
 }
 _COMPACT = {"prompt_format": "compact", "pack_by": "episode", "states_per_episode": 1000, "other_goals": 2}
-_GROUPS = {"policy_steps": 0, "teacher_finishes": True, "train_other_steps": False, "competitors": "heuristic"}
+_GROUPS = {
+    "policy_steps": 0,
+    "teacher_finishes": True,
+    "train_other_steps": False,
+    "competitors": "heuristic",
+    "max_competitors": 4,
+}
 
 
-def _groups(
-    study: Study, policy: Policy, games: int, changes: Mapping[str, Any]
-) -> tuple[Backbone, list[LabelledEpisode]]:
-    settings = study.settings.model_copy(update=_GROUPS | {"max_competitors": 4} | dict(changes))
+def _label(study: Study, policy: Policy, changes: Mapping[str, Any], games: int = 1) -> list[LabelledEpisode]:
     tasks = Random(0).sample(study.benchmark.tasks("train"), games)
-    collected = Collector(policy, study.benchmark.annotator, settings, "bench").collect(tasks)
-    return Backbone(settings), [labelled for labelled, _ in collected]
+    collector = Collector(policy, study.benchmark.teacher, study.settings.changed(_GROUPS | dict(changes)), "bench")
+    return [labelled for labelled, _ in collector.collect(tasks)]
 
-# %% ../nbs/speed/03_bench.ipynb #2a1812b3
-def _histories(records: Any, tasks: Sequence[Task], count: int = 8) -> list[Episode]:
+# %% ../nbs/speed/03_bench.ipynb #becb6118
+def _histories(records: Rows, tasks: Sequence[Task], count: int = 8) -> list[Episode]:
     by_name = {task.name: task for task in tasks}
-    rows = records.query("method == 'EVOKE' and split == 'unseen'").to_dict("records")
+    rows = [row for row in records if (row["method"], row["split"]) == ("EVOKE", "unseen")]
     rows = sorted((row for row in rows if row["task"] in by_name), key=lambda row: len(row["actions"]))
     if not rows:
         raise EvokeError("the profile's records hold none of these unseen games: run `evoke reproduce` first")
@@ -70,23 +72,19 @@ def stage_shares(note: Mapping[str, Any]) -> dict[str, float]:
         spent[name.partition("-")[0]] += stage["seconds"]
     return {kind: time / spent.total() for kind, time in spent.items()} | {"total_minutes": spent.total() / 60}
 
-# %% ../nbs/speed/03_bench.ipynb #31deb6ba
+# %% ../nbs/speed/03_bench.ipynb #0809ff3f
 def _growth(study: Study, policy: Policy) -> dict[str, float]:
     def label_and_pack(games: int) -> None:
-        for labelled, _ in Collector(policy, study.benchmark.annotator, backbone.settings, "").collect(tasks[:games]):
+        for labelled in _label(study, policy, _COMPACT, games):
             pack_episode(labelled, backbone.prompt, backbone.settings)
 
     def training(goals: int) -> tuple[float, int]:
-        _, (episode,) = _groups(study, policy, 1, _COMPACT | {"other_goals": goals - 1})
+        (episode,) = _label(study, policy, _COMPACT | {"other_goals": goals - 1})
         packs = pack_episode(episode, backbone.prompt, backbone.settings)
         return min(seconds(partial(train_on, model, packs, backbone)) for _ in range(2)), count_tokens(packs)
 
-    backbone, _ = _groups(study, policy, 1, _COMPACT)
-    tasks, model = (
-        Random(0).sample(study.benchmark.tasks("train"), len(study.benchmark.tasks("train"))),
-        backbone.with_new_adapter(0),
-    )
-    few = min(10, max(1, len(tasks) // 10))
+    backbone = study.backbone.changed(**_COMPACT)
+    model, few = backbone.with_new_adapter(0), min(10, max(1, len(study.benchmark.tasks("train")) // 10))
     (little, little_tokens), (much, much_tokens) = training(2), training(20)
     return {
         "time_at_10x_games": seconds(partial(label_and_pack, 10 * few)) / seconds(partial(label_and_pack, few)),
@@ -98,10 +96,12 @@ def _growth(study: Study, policy: Policy) -> dict[str, float]:
 def _peak_gib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
-# %% ../nbs/speed/03_bench.ipynb #2df678be
+# %% ../nbs/speed/03_bench.ipynb #c99ff611
 def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path) -> dict[str, Any]:
     study = Study(profile, overrides, runs, figures)
-    records, note = read_records(study.folder, "main")
+    if not isinstance(study.benchmark, Alfworld):
+        raise EvokeError("setting benchmark: `evoke bench` times ALFWorld alone")
+    note, records, _ = read_records(study.folder, "main")
     backbone, pipeline = study.backbone, study.pipelines()[0]
     final = pipeline.adapters()[-1]
     trained = study.runs.path(final).exists()  # adapters are not committed; the backbone alone is harder to guess
@@ -123,7 +123,7 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
     report["branch"] = time_branch(study.benchmark.folder / RELEASE / long.task.name, long)
     for key, changes in {"ranking_paper": _PAPER, "ranking_compact": _COMPACT}.items():
         print(key)
-        report[key] = time_ranking(*_groups(study, policy, 1, changes))
+        report[key] = time_ranking(backbone.changed(**changes), _label(study, policy, changes))
     rate = matrix_gflops(backbone)
     report["matrix"] = {"gflops": rate, "training_share": report["ranking_compact"]["gflops"] / rate}
     print("rollout")
@@ -134,13 +134,9 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
 
 def describe(report: Mapping[str, Mapping[str, Any]]) -> str:
     def shown(value: Any) -> str:
-        return (
-            f"{value:,.0f}"
-            if isinstance(value, float) and value >= 100
-            else f"{value:.3g}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
     return "\n".join(
         f"{key:<16}" + ", ".join(f"{name} {shown(value)}" for name, value in part.items())

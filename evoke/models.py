@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['LORA_TARGETS', 'choose_device', 'choose_precision', 'keep_freed_memory', 'Backbone']
 
-# %% ../nbs/06_models.ipynb #45a8a3ca
+# %% ../nbs/06_models.ipynb #7c9b56bb
 import ctypes
 import gc
 import platform
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MethodType
@@ -69,30 +68,51 @@ def _lean(model: Any) -> Any:
             layer.forward = MethodType(_lean_forward, layer)  # type: ignore[method-assign]
     return model
 
-# %% ../nbs/06_models.ipynb #8ad4a342
+# %% ../nbs/06_models.ipynb #2fcd9d5d
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-_TINY = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+_TINY: dict[str, Any] = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+}
+_TINY |= {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "initializer_range": 0.2}
 _LOAD_ERRORS = (OSError, ValueError, HFValidationError, SafetensorError)
 
 
-@dataclass
 class Backbone:
-    settings: Settings
-
-    def __post_init__(self) -> None:
+    def __init__(self, settings: Settings, like: "Backbone | None" = None) -> None:
+        "`like` saves loading the same tokenizer again."
         transformers.logging.disable_progress_bar()
-        name = self.settings.model
-        self.device = choose_device(self.settings.device)
-        self.precision = choose_precision(self.settings.precision, self.device)
-        try:
-            self.config = AutoConfig.from_pretrained(name, attn_implementation=LAYOUT_ATTENTION)
-            tokenizer = AutoTokenizer.from_pretrained(name)
-        except _LOAD_ERRORS as error:
-            raise self._unloadable(error) from error
+        self.settings, name = settings, settings.model
+        self.device = choose_device(settings.device)
+        self.precision = choose_precision(settings.precision, self.device)
+        self.config: Any
+        if like and like.settings.model == name:
+            self.config, tokenizer = like.config, like.prompt.tokenizer
+        else:
+            try:
+                self.config = AutoConfig.from_pretrained(name, attn_implementation=LAYOUT_ATTENTION)
+                tokenizer = AutoTokenizer.from_pretrained(name)
+            except _LOAD_ERRORS as error:
+                raise self._unloadable(error) from error
         check_packable(self.config)
-        self.prompt = Prompt(
+        self.prompt: Prompt = Prompt(
             tokenizer, self.settings, min(self.settings.max_context, self.config.max_position_embeddings)
         )
+
+    def changed(self, **settings: Any) -> "Backbone":
+        return Backbone(self.settings.changed(settings), like=self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Backbone, (self.settings,)  # another process loads its own
+
+    @property
+    def label(self) -> str:
+        "Its name in the records."
+        made = {"pretrained": "", "random": " (random)", "tiny": " (tiny, random)"}[self.settings.weights]
+        return Path(self.settings.model).name + made
 
     def _unloadable(self, error: Exception) -> EvokeError:
         return EvokeError(f"cannot load model {self.settings.model}: {str(error).strip().splitlines()[0]}")
@@ -109,16 +129,19 @@ class Backbone:
             revision = Path(str(cached_file(name, "config.json"))).parent.name
         return {"model": name, "revision": revision, "weights": self.settings.weights, "precision": self.precision}
 
-    def load(self) -> Any:
+    def load(self, over_all_gpus: bool = False) -> Any:
         gc.collect()  # an earlier stage's model may linger in a reference cycle
         keep_freed_memory()
         options = {"dtype": getattr(torch, self.precision), "attn_implementation": LAYOUT_ATTENTION}
-        if self.settings.weights == "tiny":
-            layers = {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "initializer_range": 0.2}
+        if self.settings.weights != "pretrained":
             torch.manual_seed(0)
-            config = type(self.config).from_dict(self.config.to_dict() | _TINY | layers)
+            config = type(self.config).from_dict(
+                self.config.to_dict() | (_TINY if self.settings.weights == "tiny" else {})
+            )
             return AutoModelForCausalLM.from_config(config, **options).to(self.device)
         try:
+            if over_all_gpus and self.device == "cuda":
+                return AutoModelForCausalLM.from_pretrained(self.settings.model, device_map="auto", **options)
             return AutoModelForCausalLM.from_pretrained(self.settings.model, **options).to(self.device)
         except _LOAD_ERRORS as error:
             raise self._unloadable(error) from error
@@ -131,8 +154,14 @@ class Backbone:
 
     def with_adapter(self, adapter: Path) -> Any:
         "Ready to train on. PEFT would otherwise load the adapter frozen."
-        return _lean(PeftModel.from_pretrained(self.load(), adapter, is_trainable=True))
+        model = self.load()
+        try:
+            return _lean(PeftModel.from_pretrained(model, adapter, is_trainable=True))
+        except (*_LOAD_ERRORS, RuntimeError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise EvokeError(f"cannot put adapter {adapter} on model {self.settings.model}: {reason}") from error
 
-    def merged(self, adapter: Path) -> Any:
-        "For play: the adapter is added into the weights, and costs nothing more."
-        return self.with_adapter(adapter).merge_and_unload().eval().requires_grad_(False)
+    def merged(self, adapter: Path | None) -> Any:
+        "For play: the adapter, if any, is added into the weights, and costs nothing more."
+        model = self.with_adapter(adapter).merge_and_unload() if adapter else self.load()
+        return model.eval().requires_grad_(False)

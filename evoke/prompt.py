@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['View', 'render', 'Prompt']
 
-# %% ../nbs/03_prompt.ipynb #febd0bfe
-from collections.abc import Sequence
+# %% ../nbs/03_prompt.ipynb #f13b4dab
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .environment import Moment, Turn
+from .environment import SLOT, Moment, Turn
 from .files import EvokeError
+from .renaming import Renaming
 from .settings import PromptSettings
 
 # %% ../nbs/03_prompt.ipynb #ba2144b6
@@ -26,10 +27,17 @@ class View(NamedTuple):
     def of(cls, moment: Moment, goal: str) -> "View":
         return cls(goal, moment.opening, moment.history, moment.actions, moment.env.local_actions(moment.state))
 
-# %% ../nbs/03_prompt.ipynb #9ff25850
+# %% ../nbs/03_prompt.ipynb #9f19aebd
+def _terse_lines(view: View) -> Iterator[str]:
+    yield (before := view.opening)
+    for action, seen, _ in view.history:
+        yield f"{action}: {'the same' if seen == before and len(seen) > 40 else seen}"
+        before = seen
+
+
 def render(view: View, settings: PromptSettings) -> str:
     if settings.prompt_format == "terse":
-        history = f"You see {view.opening}" + "".join(f"\n{turn.action}: {turn.observation}" for turn in view.history)
+        history = "\n".join(_terse_lines(view))
     else:
         turns = "".join(f"\nAction: {turn.action}\nObservation: {turn.observation}" for turn in view.history)
         history = f"Observation: {view.opening}{turns}"
@@ -39,27 +47,37 @@ def render(view: View, settings: PromptSettings) -> str:
     menu = "\n\nLegal actions (choose exactly one):" + "".join(f"\n- {action}" for action in listed)
     return f"Goal:\n{view.goal}\n\nInteraction history:\n{history}" + menu * bool(listed)
 
-# %% ../nbs/03_prompt.ipynb #ed294953
+# %% ../nbs/03_prompt.ipynb #f6c425a6
 class Prompt:
     def __init__(self, tokenizer: Any, settings: PromptSettings, context: int) -> None:
         self.tokenizer, self.settings, self.context = tokenizer, settings, context
         self.completion = lru_cache(maxsize=2**16)(self._completion)
         if not tokenizer.chat_template:
             raise EvokeError(f"model {tokenizer.name_or_path} has no chat template")
+        self.rename = Renaming(settings.renamed_words.split(), tokenizer)
         message, action = "Goal: look.", "go to desk 1"
-        asked, answered = self._chat(message), self._chat(message, action)
-        self._head, self._tail = (self._encode(half, control=True) for half in asked.split(message, 1))
+        self._halves = lru_cache(self._template_halves)
+        answered = self._chat(settings.system_message, message, action)
         ending = self._encode(answered.rpartition(action)[2], control=True)
         self.end = ending[0] if ending else -1
-        row = [*self._head, *self._encode(message), *self._tail, *self.completion(action)]
+        row = [*self.wrap(settings.system_message, message), *self._encode(action), self.end]
         if self.end not in tokenizer.added_tokens_decoder or self._encode(answered, control=True)[: len(row)] != row:
             raise EvokeError(
                 f"the chat template of model {tokenizer.name_or_path} does not write a finished turn "
                 "as the prompt's tokens, the action and an end token"
             )
 
-    def _chat(self, message: str, reply: str | None = None) -> str:
-        turns = [("system", self.settings.system_message), ("user", message), ("assistant", reply)]
+    def _template_halves(self, system: str) -> list[list[int]]:
+        marker = "Goal: look."
+        return [self._encode(half, control=True) for half in self._chat(system, marker).rsplit(marker, 1)]
+
+    def wrap(self, system: str, message: str) -> list[int]:
+        "The tokens of a message inside the chat template."
+        head, tail = self._halves(system)
+        return [*head, *self._encode(message), *tail]
+
+    def _chat(self, system: str, message: str, reply: str | None = None) -> str:
+        turns = [("system", system), ("user", message), ("assistant", reply)]
         chat = [{"role": role, "content": content} for role, content in turns if content]
         return self.tokenizer.apply_chat_template(
             chat, tokenize=False, add_generation_prompt=reply is None, enable_thinking=False
@@ -69,14 +87,16 @@ class Prompt:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not control, verbose=False)
 
     def _completion(self, action: str) -> tuple[int, ...]:
-        return (*self._encode(action), self.end)
+        return (*self._encode(self.rename(action)), self.end)
 
     def longest(self, view: View) -> int:
         "The paper's cap on generation: the tokens of the longest legal completion."
-        return max(len(self.completion(action)) for action in view.actions)
+        return max(
+            len(self.completion(action)) + self.settings.slot_tokens * (SLOT in action) for action in view.actions
+        )
 
     def encode(self, view: View) -> list[int]:
-        tokens = [*self._head, *self._encode(render(view, self.settings)), *self._tail]
+        tokens = self.wrap(self.settings.system_message, self.rename(render(view, self.settings)))
         if (needed := len(tokens) + self.longest(view)) > self.context:
             raise EvokeError(
                 f"a history of {len(view.history)} steps needs {needed} tokens, past the context of {self.context} "
@@ -85,4 +105,4 @@ class Prompt:
         return tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False).strip()
+        return self.rename(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False).strip())

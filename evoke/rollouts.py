@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Episode', 'play']
 
-# %% ../nbs/09_rollouts.ipynb #535e934d
+# %% ../nbs/09_rollouts.ipynb #b5979760
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .environment import Moment, Task
 from .files import EvokeError
-from .policy import Memory, Policy
+from .policy import Memory, Player
 from .prompt import View
 
-# %% ../nbs/09_rollouts.ipynb #15df6eff
+# %% ../nbs/09_rollouts.ipynb #8e047a65
 @dataclass(eq=False)
 class Episode:
     task: Task
@@ -37,14 +37,22 @@ class Episode:
     def won(self) -> bool:
         return self.now.meets(self.task.goal)
 
+    @property
+    def score(self) -> float:
+        return self.task.env.score(self.now.state, self.task.goal)
+
+    @property
+    def over(self) -> bool:
+        return self.won or not self.now.actions
+
     def take(self, *actions: str) -> "Episode":
         for action in actions:
             self.moments.append(self.now.after(action))
         return self
 
-# %% ../nbs/09_rollouts.ipynb #4f43440b
+# %% ../nbs/09_rollouts.ipynb #3408104e
 def play(
-    policy: Policy,
+    policy: Player,
     tasks: Sequence[Task],
     max_steps: int,
     batch: int,
@@ -61,7 +69,7 @@ def play(
     while waiting or live:
         while waiting and len(live) < batch:
             live[Episode.begin(waiting.pop())] = Memory()
-        if ended := [episode for episode in live if episode.won or len(episode.now.history) >= max_steps]:
+        if ended := [episode for episode in live if episode.over or len(episode.now.history) >= max_steps]:
             for episode in ended:
                 del live[episode]
                 yield episode

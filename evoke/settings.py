@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['Count', 'Size', 'Rate', 'Weight', 'Part', 'ModelSettings', 'HouseSettings', 'PromptSettings', 'UpdateSettings',
-           'BootstrapSettings', 'CollectionSettings', 'LossSettings', 'PlaySettings', 'Settings', 'check_names',
-           'load_settings']
+           'BootstrapSettings', 'CollectionSettings', 'AnnotatorSettings', 'GrpoSettings', 'StudySizes',
+           'MachineSettings', 'LossSettings', 'PlaySettings', 'Settings', 'check_names', 'load_settings', 'checked',
+           'is_plain_address']
 
-# %% ../nbs/plumbing/02_settings.ipynb #45aa06ef
+# %% ../nbs/plumbing/02_settings.ipynb #385b7994
 import configparser
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #631514a9
+# %% ../nbs/plumbing/02_settings.ipynb #1ff5bd1e
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -31,7 +33,7 @@ class Part(BaseModel):
 
 class ModelSettings(Part):
     model: Annotated[str, Field(min_length=1)]
-    weights: Literal["pretrained", "tiny"]
+    weights: Literal["pretrained", "random", "tiny"]
     precision: Literal["auto", "float32", "bfloat16"]
     device: Literal["auto", "cpu", "cuda"]
 
@@ -46,6 +48,8 @@ class PromptSettings(Part):
     prompt_format: Literal["paper", "compact", "terse"]
     action_list: Literal["none", "local", "all"]
     system_message: str
+    slot_tokens: Size = 64
+    renamed_words: Annotated[str, Field(pattern=r"^[a-z ]*$")] = ""
 
 
 class UpdateSettings(Part):
@@ -78,9 +82,44 @@ class CollectionSettings(Part):
     search: Literal["truth", "listed", "upwards", "downwards", "tour"]
     max_positives: Size
     max_competitors: Count
-    competitors: Literal["policy", "heuristic"]
+    competitors: Literal["policy", "heuristic", "random", "least_likely"]
     illegal_competitors: bool
     rank_mistakes: bool
+    goal_pool: Annotated[int, Field(ge=0, le=1000)] = 0
+    prediction_weight: Weight = 0
+    annotator: Literal["oracle", "model"] = "oracle"
+
+
+class AnnotatorSettings(Part):
+    annotator_model: Annotated[str, Field(min_length=1)] = "Qwen/Qwen2.5-72B-Instruct"
+    annotator_candidates: Annotated[int, Field(ge=1, le=100)] = 8
+    continuation_steps: Annotated[int, Field(ge=0, le=10)] = 2
+
+
+class GrpoSettings(Part):
+    grpo_rounds: Annotated[int, Field(ge=1, le=1000)] = 150
+    grpo_games: Size = 16
+    grpo_group: Annotated[int, Field(ge=2, le=1000)] = 8
+    grpo_steps: Annotated[int, Field(ge=1, le=1000)] = 50
+    grpo_rate: Rate = 1e-5
+
+
+class StudySizes(Part):
+    probe_games: Annotated[int, Field(ge=5, le=10**6)] = 300
+    pair_games: Size = 134
+    audit_decisions: Size = 200
+
+
+class MachineSettings(Part):
+    "How the work is done. None of these changes a result."
+
+    activation_checkpointing: bool
+    checkpoint_updates: Size
+    devices: Annotated[int, Field(ge=1, le=64)] = 1
+    workers: Annotated[int, Field(ge=0, le=1024)] = 0
+    requests: Annotated[int, Field(ge=1, le=1024)] = 16
+    request_seconds: Annotated[float, Field(gt=0)] = 300
+    request_retries: Annotated[int, Field(ge=0, le=100)] = 6
 
 
 class LossSettings(Part):
@@ -93,7 +132,7 @@ class PlaySettings(Part):
     max_steps: Annotated[int, Field(ge=1, le=1000)]
     rollout_batch: Size
 
-# %% ../nbs/plumbing/02_settings.ipynb #d5da7c6d
+# %% ../nbs/plumbing/02_settings.ipynb #691aafbc
 class Settings(
     ModelSettings,
     HouseSettings,
@@ -103,14 +142,23 @@ class Settings(
     CollectionSettings,
     LossSettings,
     PlaySettings,
+    AnnotatorSettings,
+    GrpoSettings,
+    StudySizes,
+    MachineSettings,
 ):
-    # These reach a stage through its inputs (which games, which rate, which data), or change no result.
+    # An address reaches no record.
+    annotator_url: Annotated[str, Field(exclude=True, repr=False)] = ""
+    retriever_url: Annotated[str, Field(exclude=True, repr=False)] = ""
+    # These reach a stage through its inputs: which games, which rate, which data.
+    benchmark: str = "alfworld"
     games: Literal["official", "generated"]
+    shop_goals: Literal["synthetic", "human"] = "synthetic"
+    retrieved_passages: Annotated[int, Field(ge=1, le=100)] = 3
+    test_games: Count = 0
     hold_out_every: Count
     validation_games: Size
     max_context: Count
-    activation_checkpointing: bool
-    checkpoint_updates: Size
     rounds: Annotated[int, Field(ge=1, le=100)]
     round_rate: Rate
     rate_schedule: Literal["halving", "linear"]
@@ -123,7 +171,11 @@ class Settings(
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         if info.field_name == "seeds":
             return value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
-        is_keyword = isinstance(value, str) and info.field_name not in ("model", "system_message")
+        if info.field_name == "renamed_words":
+            return " ".join(str(value).lower().replace(",", " ").split())
+        if info.field_name == "benchmark":
+            return value if ":" in str(value) else str(value).lower()
+        is_keyword = isinstance(value, str) and not str(info.field_name).endswith(("model", "message", "url"))
         return value.lower() if is_keyword else value
 
     @field_validator("seeds")
@@ -132,10 +184,23 @@ class Settings(
         return tuple(sorted(set(seeds)))
 
     def part(self, *parts: type[Part]) -> dict[str, Any]:
-        "The settings that `parts` declare."
-        return {name: getattr(self, name) for part in parts for name in part.model_fields}
+        "The settings that `parts` declare, less those at their default."
+        fields = {name: field for part in parts for name, field in part.model_fields.items()}
+        return {name: getattr(self, name) for name, field in fields.items() if getattr(self, name) != field.default}
 
-# %% ../nbs/plumbing/02_settings.ipynb #d8feb8e7
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        return checked(dict(self) | dict(changes))
+
+    def recipe(self, whole: bool = True) -> dict[str, Any]:
+        "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."
+        parts = (MachineSettings,) if whole else (MachineSettings, GrpoSettings, StudySizes)
+        free = {"seeds", "precision", "device", "rollout_batch", "max_context"}
+        free |= {name for part in parts for name in part.model_fields}
+        return self.model_dump(
+            exclude=free | set(AnnotatorSettings.model_fields if not whole and self.annotator == "oracle" else ())
+        )
+
+# %% ../nbs/plumbing/02_settings.ipynb #b0a5067f
 def check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:
     "Refuse the first of `names` that is not `known`, and name the nearest that is."
     known = list(known)
@@ -151,32 +216,47 @@ def _read_profiles(path: Path) -> dict[str, dict[str, str]]:
         parser.read_string(path.read_text(encoding="utf-8-sig"), source=str(path))
     except (OSError, UnicodeError, configparser.Error) as error:
         raise EvokeError(f"cannot read {path}: {error}") from error
-    profiles = {name.strip().lower(): dict(parser[name]) for name in parser.sections()}
+    profiles = {" ".join(name.lower().split()): dict(parser[name]) for name in parser.sections()}
     if len(profiles) < len(parser.sections()):
         raise EvokeError(f"{path} has two profiles whose names differ only in letter case")
     return profiles
 
 
 def load_settings(profile: str, overrides: Mapping[str, Any] | None = None, path: Path | None = None) -> Settings:
-    "The settings of `profile`, with `overrides` on top."
-    path = path or bundled("settings.ini")
-    profiles = _read_profiles(path)
-    values = {name.strip().lower(): value for name, value in (overrides or {}).items()}
+    "The settings of `profile`, with `overrides` on top. A section [PROFILE BENCHMARK] adds to its profile."
+    sections = _read_profiles(path or bundled("settings.ini"))
+    unused, lineage = [name for name in sections if " " not in name], list[str]()
     while profile := profile.lower():
-        check_names([profile], profiles, "profile")
-        own = profiles.pop(profile)  # a circle of profiles ends as an unknown one
-        profile = own.pop("inherits", "")
-        values = own | values
+        check_names([profile], unused, "profile")
+        unused.remove(profile)  # a circle of profiles ends as an unknown one
+        lineage.insert(0, profile)
+        profile = sections[profile].pop("inherits", "")
+    given = {name.strip().lower(): value for name, value in (overrides or {}).items()}
+
+    def values(names: Iterable[str]) -> dict[str, Any]:
+        return {key: value for name in names for key, value in sections.get(name, {}).items()} | given
+
+    benchmark = str(values(lineage).get("benchmark")).lower()
+    benchmark = "own" if ":" in benchmark else benchmark
+    return checked(values(name for each in lineage for name in (each, f"{each} {benchmark}")))
+
+
+def checked(values: Mapping[str, Any]) -> Settings:
     check_names(values, Settings.model_fields, "setting")
     try:
         settings = Settings(**values)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        found = f"{name} = {values[name]}" if name in values else f"{name} in {path}"
+        found = f"{name} = {values[name]}" if name in values else f"{name} in settings.ini"
         raise EvokeError(f"setting {found}: {problem['msg']}") from error
     _check_together(settings)
     return settings
+
+
+def is_plain_address(url: str) -> bool:
+    "With no password or query, an address is safe to show in a message or to keep in a notebook."
+    return bool(re.fullmatch(r"https?://[^\s@?#]+", url, re.IGNORECASE))
 
 
 def _check_together(settings: Settings) -> None:
@@ -188,6 +268,11 @@ def _check_together(settings: Settings) -> None:
         "policy_steps = 0 needs teacher_finishes = true": not (settings.policy_steps or settings.teacher_finishes),
         "states_per_episode = 0 needs train_other_steps = true": not (
             settings.states_per_episode or settings.train_other_steps
+        ),
+        "accumulation must be a multiple of devices": settings.accumulation % settings.devices,
+        "goal_pool must be 0, or more than other_goals": 0 < settings.goal_pool <= settings.other_goals,
+        "annotator_url or retriever_url is not a plain http(s) address; a key goes in EVOKE_API_KEY": not all(
+            is_plain_address(url) for url in (settings.annotator_url, settings.retriever_url) if url
         ),
     }
     for message, holds in conflicts.items():

@@ -6,10 +6,9 @@ In bfloat16, where the plain way itself moves with the batch: 0.5 and a cosine o
 
 import pytest
 import torch
-from conftest import tokenizer_with
+from conftest import tiny
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoConfig
 
 from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
 from evoke.files import EvokeError
@@ -23,15 +22,6 @@ from evoke.settings import load_settings
 
 MOMENTS = [holding_apple().after(*["look", "go to fridge 1", "fly", "help"][:steps]) for steps in range(5)]
 VIEWS = [View.of(moment, goal.text) for moment in MOMENTS for goal in (HOT_APPLE, COOL_APPLE)]
-
-
-def tiny(architecture, folder, changes=None, **config):
-    """A tiny model of a real architecture, with its real chat template and SmolLM2's vocabulary."""
-    tokenizer = tokenizer_with({"qwen2": "qwen2_5", "qwen3": "qwen3"}.get(architecture))
-    tokenizer.save_pretrained(folder)
-    config |= {"vocab_size": len(tokenizer) + 1, "eos_token_id": tokenizer.eos_token_id}
-    AutoConfig.for_model(architecture, **config).save_pretrained(folder)
-    return Backbone(load_settings("smoke", {"model": str(folder), **(changes or {})}))
 
 
 def both_ways(backbone, views):

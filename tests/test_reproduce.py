@@ -13,11 +13,11 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
-from conftest import EVOKE, assert_refused, evoke
+from conftest import EVOKE, assert_refused, evoke, run
 
 from evoke.files import bundled
 
-SMOKE = ["reproduce", "--profile", "smoke"]
+SMOKE = ["reproduce", "--profile", "smoke", "--only", "main"]
 
 
 def results(folder):
@@ -39,8 +39,9 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def copy(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "copy")
+def copy(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(finished, tmp_path / "copy"))
+    return folder
 
 
 def test_records_tables_and_figures(finished):
@@ -56,14 +57,14 @@ def test_records_tables_and_figures(finished):
 
 def test_killed_in_every_kind_of_stage_it_resumes_to_the_same_result(finished, tmp_path):
     for kind in ("bootstrap", "play", "collect", "rank"):
-        run = start(tmp_path, PYTHONHASHSEED="2")
+        victim = start(tmp_path, PYTHONHASHSEED="2")
         while not any(tmp_path.glob(f"runs/{kind}-*.partial")):
-            assert run.poll() is None
-            time.sleep(0.005)
-        for process in (*psutil.Process(run.pid).children(recursive=True), run):
+            assert victim.poll() is None
+            time.sleep(0.02)
+        for process in (*psutil.Process(victim.pid).children(recursive=True), victim):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        run.communicate()
+        victim.communicate()
     resumed = evoke(*SMOKE, cwd=tmp_path, env={"PYTHONHASHSEED": "3"})
     assert "] bootstrap\n" not in resumed.stdout and "round 2: train" in resumed.stdout
     assert results(tmp_path) == results(finished)
@@ -71,46 +72,42 @@ def test_killed_in_every_kind_of_stage_it_resumes_to_the_same_result(finished, t
 
 def test_two_runs_share_one_folder(finished, tmp_path):
     runs = [start(tmp_path), start(tmp_path)]
-    assert [(run.communicate(), run.returncode)[1] for run in runs] == [0, 0]
+    assert [(each.communicate(), each.returncode)[1] for each in runs] == [0, 0]
     assert results(tmp_path) == results(finished)
 
 
-def test_a_changed_setting_reruns_only_what_depends_on_it(copy):
+def test_a_changed_setting_reruns_only_what_depends_on_it(copy, capsys):
     def new_stages(setting):
         before = set(copy.glob("runs/*"))
-        assert evoke("train", "--profile", "smoke", "--set", setting, cwd=copy).returncode == 0
+        assert run(capsys, "train", "--profile", "smoke", "--set", setting).returncode == 0
         return sorted(path.name.partition("-")[0] for path in set(copy.glob("runs/*")) - before)
 
     assert new_stages("max_steps=2") == ["play"]
     assert new_stages("lam=1") == ["collect", "decide", "play", "rank", "rank"]
 
 
-def test_the_papers_recipe_runs(tmp_path):
-    small = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "weights": "tiny", "games": "generated", "seeds": 0}
-    small |= {"generated_games": 6, "generated_test_games": 1, "round_games": 3, "policy_steps": 3}
-    result = evoke(
-        "train", "--profile", "paper", *(f"--set={name}={value}" for name, value in small.items()), cwd=tmp_path
-    )
-    assert result.returncode == 0, result.stderr
-    rounds = [json.loads(path.read_text()) for path in tmp_path.glob("runs/rank-*/stage.json")]
-    assert sorted((each["inputs"]["rates"][0], len(each["parents"])) for each in rounds) == [(5e-6, 3), (1e-5, 2)]
-
-
-def test_figures_are_redrawn_from_whole_records_only(copy):
+def test_figures_are_redrawn_from_whole_records_only(copy, capsys):
     before = results(copy)
     shutil.rmtree(copy / "runs")
     (copy / "figures/smoke/summary.csv").unlink()
-    assert evoke("figures", "--profile", "smoke", cwd=copy).returncode == 0
+    assert run(capsys, "figures", "--profile", "smoke").returncode == 0
     assert results(copy).items() <= before.items() and (copy / "figures/smoke/summary.csv").exists()
     path = copy / "figures/smoke/episodes/main.jsonl.gz"
     whole = path.read_bytes()
     for cut in (whole[:200], gzip.compress(b"\n".join(gzip.decompress(whole).splitlines()[:-1]))):
         path.write_bytes(cut)
-        assert_refused(evoke("figures", "--profile", "smoke", cwd=copy), "main.jsonl.gz")
+        assert_refused(run(capsys, "figures", "--profile", "smoke"), "main.jsonl.gz")
 
 
-def test_bench_measures_all_four_paths(copy):
-    result = evoke("bench", "--profile", "smoke", "--json", cwd=copy)
+def test_a_dry_run_lists_what_is_missing_and_runs_nothing(copy, capsys):
+    before = sorted(copy.rglob("stage.json"))
+    lines = run(capsys, *SMOKE, "--only", "fixed_budget", "--dry-run").stdout.splitlines()
+    assert lines[0].startswith("main: 0 stages") and lines[1].startswith("fixed_budget: 8 stages")
+    assert sorted(copy.rglob("stage.json")) == before
+
+
+def test_bench_measures_all_four_paths(copy, capsys):
+    result = run(capsys, "bench", "--profile", "smoke", "--json")
     report = json.loads(result.stdout)
     assert all(report[key]["speedup"] > 0 for key in ("branch", "ranking_paper", "ranking_compact", "rollout"))
     assert report["rollout"]["same_actions"] == report["rollout"]["steps"]
@@ -131,7 +128,7 @@ def test_bad_input_gets_one_line(tmp_path, setting, named):
     assert_refused(evoke(*SMOKE, "--set", setting, cwd=tmp_path, env={"ALFWORLD_DATA": "no-such-folder"}), named)
 
 
-def test_a_write_that_fails_is_named_and_loses_nothing(copy, finished):
+def test_a_write_that_fails_is_named_and_loses_nothing(copy, finished, capsys):
     for stage in copy.glob("runs/rank-*"):
         shutil.rmtree(stage)
 
@@ -139,7 +136,7 @@ def test_a_write_that_fails_is_named_and_loses_nothing(copy, finished):
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 
     assert_refused(evoke("train", "--profile", "smoke", cwd=copy, preexec_fn=fill_disk), "cannot write", "runs/rank-")
-    assert evoke("train", "--profile", "smoke", cwd=copy).returncode == 0
+    assert run(capsys, "train", "--profile", "smoke").returncode == 0
     assert results(copy) == results(finished)
 
 

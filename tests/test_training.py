@@ -122,11 +122,11 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_p
     calls, real_loss = [], training.pack_loss
 
     def train(folder, die_at=None):
-        def loss(*arguments):
+        def loss(*arguments, **options):
             calls.append(1)
             if len(calls) == die_at:
                 raise KeyboardInterrupt
-            return real_loss(*arguments)
+            return real_loss(*arguments, **options)
 
         calls.clear()
         monkeypatch.setattr(training, "pack_loss", loss)
