@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint export notebooks setup
+.PHONY: demo test lint export site setup
 
 demo: setup
 	$(BIN)/evoke reproduce --profile demo --only main
@@ -20,6 +20,9 @@ lint: setup
 export: setup
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
+
+site: setup
+	$(BIN)/python docs/build_site.py
 
 setup: .venv/installed
 

@@ -6,6 +6,10 @@ dependencies:
   - python=3.11
   - pip
   - jupyterlab
+  # For `make site`.
+  - quarto
+  # WebShop's reward.
+  - spacy-model-en_core_web_sm
   # ALFWorld's planner is built from source.
   - c-compiler
   - cxx-compiler

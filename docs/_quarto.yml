@@ -1,0 +1,37 @@
+project:
+  type: website
+  render: ["*.md", "docs/*.md", "nbs/**/*.ipynb"]
+  resources: [explorer.html]
+
+website:
+  title: evoke
+  page-navigation: true
+  navbar:
+    left:
+      - { text: Course, href: nbs/index.ipynb }
+      - { text: Results, href: docs/results.md }
+      - { text: Explorer, href: explorer.html }
+      - { text: API, href: api.md }
+  sidebar:
+    collapse-level: 1
+    contents:
+      - { section: The course, contents: "nbs/*.ipynb" }
+      - { section: Manual, contents: "docs/*.md" }
+      - { section: ALFWorld, contents: "nbs/envs/alfworld/*.ipynb" }
+      - { section: WebShop, contents: "nbs/envs/webshop/*.ipynb" }
+      - { section: Search QA, contents: "nbs/envs/search/*.ipynb" }
+      - { section: Your own environment, contents: "nbs/envs/own/*.ipynb" }
+      - { section: Studies, contents: "nbs/studies/*.ipynb" }
+      - { section: Experiments, contents: "nbs/experiments/*.ipynb" }
+      - { section: Tables and figures, contents: "nbs/results/*.ipynb" }
+      - { section: Scale, contents: "nbs/scale/*.ipynb" }
+      - { section: Speed, contents: "nbs/speed/*.ipynb" }
+      - { section: Plumbing, contents: ["nbs/envs/*.ipynb", "nbs/plumbing/*.ipynb"] }
+
+# The site fetches nothing: formulas are MathML, and the theme has no web font.
+format:
+  html:
+    theme: default
+    toc: true
+    html-math-method: mathml
+    grid: { body-width: 1000px }

@@ -1,0 +1,83 @@
+"""Builds the site in _docs from the notebooks' stored outputs, the docs and the records. `make site` runs it."""
+
+import inspect
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from bs4 import BeautifulSoup
+from fastcore.nbio import write_nb
+from nbdev.frontmatter import FrontmatterProc
+from nbdev.process import NBProcessor
+from nbdev.processors import insert_warning, populate_language
+
+from evoke._modidx import d as index
+from evoke.cli import main
+
+DRAFT, SITE = Path("_proc"), Path("_docs")
+
+
+def stage_notebook(path: Path) -> None:
+    "nbdev reads the title and takes out its directives. The definitions stay in view, since they are the lessons."
+    processor = NBProcessor(path, [FrontmatterProc, populate_language, insert_warning], process=True)
+    notebook = processor.nb
+    for cell in notebook.cells:
+        if "jupyter" in cell.get("metadata", {}):
+            cell.source = f"#| code-fold: true\n#| code-summary: Solution\n{cell.source}"
+    notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
+    (DRAFT / path).parent.mkdir(parents=True, exist_ok=True)
+    write_nb(notebook, DRAFT / path)
+
+
+def api_lines() -> Iterator[str]:
+    yield "# API\n\nEach module, with the notebook that defines it. [Commands](docs/commands.md#from-python) says"
+    yield "which names are stable between releases."
+    for name, symbols in index["syms"].items():
+        module = import_module(name)
+        for lesson in sorted({page.partition(".html")[0] for page, _ in symbols.values()}):
+            (notebook,) = (path for path in Path("nbs", lesson).parent.glob(f"[0-9][0-9]_{Path(lesson).name}.ipynb"))
+            yield f"\n## {name}\n\nFrom [{notebook.name}]({notebook}).\n"
+        for own in (symbol.removeprefix(f"{name}.") for symbol in symbols):
+            if own.isidentifier() and not own.startswith("_"):
+                thing = getattr(module, own)
+                arguments = "" if inspect.isclass(thing) else f"({', '.join(inspect.signature(thing).parameters)})"
+                about = (thing.__doc__ or "").partition("\n")[0]
+                yield f"- `{own}{arguments}` {about * (not about.startswith(f'{own}('))}"
+
+
+def broken_links() -> Iterator[str]:
+    pages = {path.resolve(): BeautifulSoup(path.read_text(), "html.parser") for path in SITE.rglob("*.html")}
+    for path, page in pages.items():
+        for tag in page.select("a[href], img[src]"):
+            link = urlsplit(tag.get("href") or tag["src"])
+            target = (path.parent / unquote(link.path)).resolve() if link.path else path
+            anchor_is_missing = link.fragment and target in pages and not pages[target].find(id=link.fragment)
+            if not link.scheme and (not target.is_file() or anchor_is_missing):
+                yield f"{path.relative_to(SITE.resolve())}: {link.geturl()}"
+
+
+if __name__ == "__main__":
+    if not shutil.which("quarto"):
+        sys.exit("The site needs Quarto on the PATH: see quarto.org, or use environment.yml.")
+    for folder in (DRAFT, SITE):
+        shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree("docs", DRAFT / "docs", ignore=shutil.ignore_patterns("*.py", "*.yml"))
+    shutil.copytree("figures", DRAFT / "figures", ignore=shutil.ignore_patterns("smoke"))
+    for name in ("docs/_quarto.yml", "CHANGELOG.md", "CONTRIBUTING.md", "CITATION.cff", "LICENSE", "settings.ini"):
+        shutil.copy(name, DRAFT)
+    shutil.copy("README.md", DRAFT / "index.md")
+    for path in Path("nbs").rglob("*.ipynb"):
+        if ".ipynb_checkpoints" not in path.parts:
+            stage_notebook(path)
+    (DRAFT / "api.md").write_text("\n".join(api_lines()))
+    if main(["explore", "--profile", "demo", "--out", str(DRAFT / "explorer.html")]):
+        sys.exit(1)
+    subprocess.run(["quarto", "render", DRAFT, "--no-execute", "--log-level", "warning"], check=True)
+    (DRAFT / "_site").rename(SITE)
+    if broken := sorted(set(broken_links())):
+        sys.exit("Broken links:\n" + "\n".join(broken))
+    print(f"Open {SITE}/index.html")
