@@ -47,7 +47,7 @@ def _save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(picture := BytesIO(), format=kind, dpi=150, metadata=undated)
         write_atomically(path.with_suffix(f".{kind}"), picture.getvalue())
 
-# %% ../../nbs/results/08_figures.ipynb #76c6d7db
+# %% ../../nbs/results/08_figures.ipynb #ef3d88a7
 def table_path(folder: Path, experiment: str) -> Path:
     return folder / ("main_table.csv" if experiment == "main" else f"{experiment}.csv")
 
@@ -58,7 +58,7 @@ def picture_path(folder: Path, experiment: str) -> Path:
 
 def _caption(rows: pd.DataFrame, evidence: Evidence) -> str:
     command = "train --name NAME" if evidence.experiment == "attempts" else f"reproduce --only {evidence.experiment}"
-    ours = f"{rows.backbone.iloc[0]}; {rows.protocol.iloc[0]}; {rows.seeds.max()} training seed(s)"
+    ours = f"{min(rows.backbone, key=len)}; {min(rows.protocol, key=len)}; {rows.seeds.max()} training seed(s)"
     command += f" --profile {evidence.note['profile']}"
     return f"evoke {command}. Ours: {ours}; 95% intervals over games. {rows.note.iloc[0]}".strip()
 

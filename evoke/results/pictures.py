@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STYLE', 'COLOURS', 'Picture', 'PICTURES', 'compare']
 
-# %% ../../nbs/results/06_pictures.ipynb #06c354fb
+# %% ../../nbs/results/06_pictures.ipynb #3597f0f8
 from collections.abc import Callable, Iterator, Mapping
 from itertools import cycle
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from .claims import paper_results
 from .records import Evidence
@@ -86,7 +87,7 @@ def _audit(rows: pd.DataFrame, evidence: Evidence) -> Figure:
         rows.assign(method=rows.metric.str.replace("_", " "), metric="share"), {"share": f"{rows.method.iloc[0]} (%)"}
     )
 
-# %% ../../nbs/results/06_pictures.ipynb #39f950ca
+# %% ../../nbs/results/06_pictures.ipynb #5bbcbe40
 def _rounds(rows: pd.DataFrame, evidence: Evidence) -> Figure:
     ours = rows.query("split == 'unseen' and metric == 'success_micro'")
     figure, (left, right) = _panels(2, sharey=True, width_ratios=(3, 2))
@@ -130,7 +131,7 @@ def _shares(rows: pd.DataFrame, evidence: Evidence) -> Figure:
 
 
 def _execution(rows: pd.DataFrame, evidence: Evidence) -> Figure:
-    figure, (curves, *others) = _panels(3, width_ratios=(3, 2, 2))
+    figure, (curves, *others) = _panels(3, height=4.4, width_ratios=(3, 2, 2))
     steps, paper = range(evidence.note["settings"]["max_steps"] + 1), _papers(rows)
     methods = dict(list(evidence.episodes.groupby("method", sort=False)))
     for (method, own), style in zip(methods.items(), _styles(), strict=False):
@@ -142,13 +143,16 @@ def _execution(rows: pd.DataFrame, evidence: Evidence) -> Figure:
         {"invalid_per_game": "Invalid actions a game", "revisits_per_win": "Revisits a won game"}.items(),
         strict=True,
     ):
-        for method, style in zip(methods, _styles(), strict=False):
+        for (place, method), style in zip(enumerate(methods), _styles(), strict=False):
             ours, theirs = (table[(table.metric == metric) & (table.method == method)] for table in (rows, paper))
-            axes.errorbar(ours.method, ours.value, _spread(ours), capsize=3, **style)
-            axes.plot(theirs.method, theirs.value, **_HOLLOW)
-        axes.set(ylabel=label, ylim=(0, None), xmargin=0.15)
+            if len(ours):
+                axes.errorbar(place, ours.value, _spread(ours), capsize=3, **style)
+            if len(theirs):
+                axes.plot(place + 0.3, theirs.value, **_HOLLOW)
+        axes.set_xticks(range(len(methods)), list(methods))
+        axes.set(ylabel=label, ylim=(0, None), xlim=(-0.5, len(methods) - 0.3))
         axes.tick_params("x", labelrotation=45, labelrotation_mode="xtick")
-    curves.plot([], [], label="The paper's", **_HOLLOW)
+    curves.plot([], [], label="The paper's", in_layout=False, **_HOLLOW)
     figure.legend(*curves.get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False, fontsize=9)
     return figure
 
@@ -163,7 +167,8 @@ def _costs(rows: pd.DataFrame, evidence: Evidence) -> Figure:
             axes.errorbar(
                 costs[cost][method], own.value, _spread(own), capsize=3, label=method, **style | {"linestyle": ""}
             )
-        axes.set(xlabel=f"{label}, the bootstrap's included", xscale="log", ylim=(0, 100))
+        axes.set(xlabel=f"{label}, the bootstrap's included", xlim=(0, 1.1 * costs[cost].max()), ylim=(0, 100))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].set_ylabel(_WON)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     return figure

@@ -85,7 +85,7 @@ class Server:
         with ThreadPoolExecutor(self.requests) as pool:
             return list(pool.map(work, questions))
 
-# %% ../../nbs/scale/01_chat.ipynb #4295bb61
+# %% ../../nbs/scale/01_chat.ipynb #a8f1254a
 class InProcess:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -115,7 +115,7 @@ class InProcess:
             matcher.consume_token(token := int(logits.masked_fill(~allowed, -torch.inf).argmax()))
             forced = matcher.compute_ff_tokens()  # what the schema dictates needs no pass of its own
             matcher.consume_tokens(forced)
-            fresh, cache = [token, *forced], output.past_key_values
+            fresh, cache = [token, *forced], output.cache
             written += fresh
         return prompt.tokenizer.decode(written, skip_special_tokens=True)
 
