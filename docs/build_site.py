@@ -74,7 +74,7 @@ if __name__ == "__main__":
         if ".ipynb_checkpoints" not in path.parts:
             stage_notebook(path)
     (DRAFT / "api.md").write_text("\n".join(api_lines()))
-    if main(["explore", "--profile", "demo", "--out", str(DRAFT / "explorer.html")]):
+    if main(["explore", "--out", str(DRAFT / "explorer.html")]):
         sys.exit(1)
     subprocess.run(["quarto", "render", DRAFT, "--no-execute", "--log-level", "warning"], check=True)
     (DRAFT / "_site").rename(SITE)
