@@ -28,10 +28,11 @@ website:
       - { section: Speed, contents: "nbs/speed/*.ipynb" }
       - { section: Plumbing, contents: ["nbs/envs/*.ipynb", "nbs/plumbing/*.ipynb"] }
 
-# The site fetches nothing: formulas are MathML, and the theme has no web font.
+# Formulas are MathML and the theme has no web font, so the pages read offline.
 format:
   html:
     theme: default
     toc: true
+    code-overflow: wrap
     html-math-method: mathml
     grid: { body-width: 1000px }

@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from bs4 import BeautifulSoup
-from fastcore.nbio import write_nb
+from fastcore.nbio import mk_cell, read_nb, write_nb
 from nbdev.frontmatter import FrontmatterProc
 from nbdev.process import NBProcessor
-from nbdev.processors import insert_warning, populate_language
+from nbdev.processors import populate_language
 
 from evoke._modidx import d as index
 from evoke.cli import main
@@ -23,8 +23,11 @@ DRAFT, SITE = Path("_proc"), Path("_docs")
 
 def stage_notebook(path: Path) -> None:
     "nbdev reads the title and takes out its directives. The definitions stay in view, since they are the lessons."
-    processor = NBProcessor(path, [FrontmatterProc, populate_language, insert_warning], process=True)
-    notebook = processor.nb
+    notebook = read_nb(path)
+    blocks = notebook.cells[0].source.split("\n\n")
+    cut = 1 + blocks[1].startswith(">")  # nbdev would drop all of the first cell but the title and the subtitle
+    notebook.cells[:1] = [mk_cell("\n\n".join(part), "markdown") for part in (blocks[:cut], blocks[cut:])]
+    NBProcessor(nb=notebook, procs=[FrontmatterProc, populate_language], process=True)
     for cell in notebook.cells:
         if "jupyter" in cell.get("metadata", {}):
             cell.source = f"#| code-fold: true\n#| code-summary: Solution\n{cell.source}"
