@@ -16,7 +16,7 @@ from typing import Any
 from .environment import SLOT, Goal, Moment, Task
 from .files import EvokeError, digest
 
-# %% ../nbs/02_benchmark.ipynb #aa8c83e7
+# %% ../nbs/02_benchmark.ipynb #29001367
 @dataclass(frozen=True)
 class Labels:
     "A verdict on executed actions. An action in neither list is discarded: there is too little evidence."
@@ -24,6 +24,9 @@ class Labels:
     positives: tuple[str, ...]  # the teacher's own choice comes first
     competitors: tuple[str, ...]
     stage: str  # which part of the task this decision belongs to
+
+    def of(self, action: str) -> str:
+        return "positive" if action in self.positives else "competitor" if action in self.competitors else "discarded"
 
 
 class Annotator(ABC):

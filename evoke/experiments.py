@@ -30,7 +30,7 @@ from .settings import Settings, load_settings
 from .studies.catalogue import EVOKE, Method, Trial, catalogue, owner
 from .studies.measures import rows_of
 
-# %% ../nbs/18_experiments.ipynb #4bcedbc6
+# %% ../nbs/18_experiments.ipynb #1b30dbe0
 def hardware(device: str) -> dict[str, Any]:
     name = torch.cuda.get_device_name() if device == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return {"device": name, "architecture": platform.machine(), "cores": os.cpu_count()}
@@ -78,10 +78,11 @@ class Entry(NamedTuple):
             for row in outcomes_of(self.pipeline, self.stage.parents[0])
         ]
 
-    def is_in(self, row: Mapping[str, Any]) -> bool:
-        return all(row[key] == value for key, value in self.labels.items())
+    def is_among(self, rows: Sequence[Mapping[str, Any]]) -> bool:
+        labels = self.labels.items()
+        return any(labels <= row.items() for row in rows)
 
-# %% ../nbs/18_experiments.ipynb #6284db66
+# %% ../nbs/18_experiments.ipynb #d79b92d1
 class Study:
     def __init__(
         self, profile: str, overrides: Mapping[str, Any], runs: str | Path, figures: str | Path = "figures"
@@ -117,9 +118,7 @@ class Study:
         entries, wanted = self._entries(experiment, seed), dict[str, list[Entry]]()
         lent = {name: self._stored(name, whole=False).episodes for name in {name for name, _ in entries} - {experiment}}
         for name, entry in entries:
-            if name == experiment or not any(
-                map(entry.is_in, (row for row in lent[name] if row["method"] == entry.trial.method.name))
-            ):
+            if name == experiment or not entry.is_among(lent[name]):
                 wanted.setdefault(name, []).append(entry)
         return wanted
 

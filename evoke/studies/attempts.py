@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['find_method', 'train', 'keep_attempt']
 
-# %% ../../nbs/studies/11_attempts.ipynb #3d4296f4
+# %% ../../nbs/studies/11_attempts.ipynb #f2f5cc38
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from ..runs import in_order
 from ..settings import check_names, load_settings
 from . import catalogue
 from .catalogue import Method, Trial
-from .measures import own_stages
+from .measures import own_stages, trained_tokens
 
 # %% ../../nbs/studies/11_attempts.ipynb #6b3b5373
 def find_method(name: str) -> Method:
@@ -46,18 +46,16 @@ def train(study: Study, method: Method) -> None:
             print(stage.title, json.dumps(study.runs.record(stage)["facts"], indent=2))
         print(f"seed {seed}: the adapter is {pipeline.adapter_path(adapter)}")
 
-# %% ../../nbs/studies/11_attempts.ipynb #17a01dae
+# %% ../../nbs/studies/11_attempts.ipynb #c20ba152
 def _facts(study: Study, entries: Sequence[Entry]) -> dict[str, Any]:
     "Costs and decisions are means over the seeds. Lost games are counted over all."
     rows, lost = [], Counter[str]()
     for _, pipeline, referee in entries:
         (play,) = referee.parents
-        records = {stage: study.runs.record(stage) for stage in own_stages(play.parents[0])}
-        tokens = sum(record["facts"]["tokens"] for stage, record in records.items() if stage.kind != "collect")
+        stages = own_stages(play.parents[0])
+        minutes = sum(study.runs.record(stage)["seconds"] for stage in stages) / 60
         decisions = study.runs.record(questioned(pipeline, play.parents[0]))["facts"]
-        rows.append(
-            {"tokens": tokens, "minutes": sum(record["seconds"] for record in records.values()) / 60} | decisions
-        )
+        rows.append({"tokens": trained_tokens(pipeline, stages), "minutes": minutes} | decisions)
         lost.update(study.runs.record(play)["facts"]["lost"])
     return pd.DataFrame(rows).mean().round(1).to_dict() | {f"lost: {cause}": count for cause, count in lost.items()}
 

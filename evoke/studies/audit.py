@@ -5,22 +5,18 @@
 # %% auto #0
 __all__ = ['audit']
 
-# %% ../../nbs/studies/06_audit.ipynb #5b12a718
+# %% ../../nbs/studies/06_audit.ipynb #1133e536
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from random import Random
 from typing import Any
 
-from ..benchmark import Annotator, Labels
+from ..benchmark import Annotator
 from ..environment import Task
 from ..progress import progress
 from ..validation import fixed_decisions
 
-# %% ../../nbs/studies/06_audit.ipynb #161d1a25
-def _verdict(labels: Labels, action: str) -> str:
-    return "positive" if action in labels.positives else "competitor" if action in labels.competitors else "discarded"
-
-
+# %% ../../nbs/studies/06_audit.ipynb #8c4f40f7
 def audit(annotator: Annotator, oracle: Annotator, tasks: Sequence[Task], count: int) -> Iterator[dict[str, Any]]:
     "A row for each candidate of the first `count` fixed decisions of `tasks`."
     decisions = ((task, each) for task in tasks for state in fixed_decisions(oracle, task) for each in state)
@@ -35,5 +31,5 @@ def audit(annotator: Annotator, oracle: Annotator, tasks: Sequence[Task], count:
                 "malformed": annotator.take_counts().get("malformed_replies", 0) > 0,
             }
             for action in shown:
-                yield about | {"action": action, "oracle": _verdict(truth, action), "annotator": _verdict(said, action)}
+                yield about | {"action": action, "oracle": truth.of(action), "annotator": said.of(action)}
             bar.update()

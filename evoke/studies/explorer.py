@@ -28,7 +28,7 @@ from ..runs import Stage
 from ..scale.checkpoints import checkpoint_settings
 from .measures import measuring
 
-# %% ../../nbs/studies/08_explorer.ipynb #8217ac1f
+# %% ../../nbs/studies/08_explorer.ipynb #22d980e0
 GOALS = (
     HOT_APPLE,
     COOL_APPLE,
@@ -59,11 +59,8 @@ def scored(policy: Policy, step: int, goal: HouseGoal) -> Iterator[dict[str, Any
     )
     history = [moment.opening, *(f"> {turn.action}\n{turn.observation}" for turn in moment.history)]
     for action, outcome in outcomes.items():
-        label = (
-            "positive" if action in labels.positives else "competitor" if action in labels.competitors else "discarded"
-        )
         about = {"step": step, "last_turn": history[-1], "goal": goal.text, "action": action}
-        yield about | {"outcome": outcome.observation, "label": label, "score": round(scores[action], 3)}
+        yield about | {"outcome": outcome.observation, "label": labels.of(action), "score": round(scores[action], 3)}
 
 
 def explored(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
