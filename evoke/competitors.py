@@ -5,24 +5,20 @@
 # %% auto #0
 __all__ = ['policy_favoured', 'likely_confusions']
 
-# %% ../nbs/11_competitors.ipynb #905eeb42
+# %% ../nbs/11_competitors.ipynb #2e853b6f
 import re
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from .prompt import View
+from .prompt import View, verb
 
-# %% ../nbs/11_competitors.ipynb #e6383c0a
-def _verb(action: str) -> str:
-    return re.split(r"\W", action, maxsplit=1)[0]
-
-
+# %% ../nbs/11_competitors.ipynb #296a48ad
 def policy_favoured(own: Sequence[str], scores: Mapping[str, float], count: int) -> list[str]:
     "`own` is the policy's greedy action if that was a mistake; `scores` are its scores of the competitors."
     ranked = list(dict.fromkeys([*own, *sorted(scores, key=lambda action: -scores[action])]))
     chosen, rest = ranked[: max(count - 1, 1)], ranked[max(count - 1, 1) :]
-    verbs = {_verb(action) for action in chosen}
-    return (chosen + sorted(rest, key=lambda action: _verb(action) in verbs))[:count]
+    verbs = {verb(action) for action in chosen}
+    return (chosen + sorted(rest, key=lambda action: verb(action) in verbs))[:count]
 
 # %% ../nbs/11_competitors.ipynb #481eb27f
 def likely_confusions(

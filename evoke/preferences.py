@@ -6,7 +6,7 @@
 __all__ = ['PREFERENCE_FORMAT', 'Action', 'Actions', 'Group', 'LabelledState', 'LabelledEpisode', 'write_preferences',
            'read_preferences']
 
-# %% ../nbs/10_preferences.ipynb #9ef7fc14
+# %% ../nbs/10_preferences.ipynb #a591c2d2
 import json
 from collections.abc import Iterable, Iterator
 from html import escape
@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints, Valida
 
 from .environment import Moment, Turn
 from .files import EvokeError, check_format, write_atomically
+from .lines import first_problem
 from .prompt import View
 
 # %% ../nbs/10_preferences.ipynb #f77daacf
@@ -92,7 +93,7 @@ class LabelledEpisode(BaseModel):
                     group,
                 )
 
-# %% ../nbs/10_preferences.ipynb #b51d7cb0
+# %% ../nbs/10_preferences.ipynb #777229d0
 def write_preferences(path: Path, episodes: Iterable[LabelledEpisode]) -> None:
     write_atomically(path, "".join(episode.model_dump_json() + "\n" for episode in episodes).encode())
 
@@ -111,7 +112,6 @@ def _read_line(line: bytes, where: str) -> LabelledEpisode:
         check_format(fields.get("format") if isinstance(fields, dict) else None, PREFERENCE_FORMAT, where)
         return LabelledEpisode.model_validate(fields)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise EvokeError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
+        raise EvokeError(f"{where}: {first_problem(error)}") from error
     except ValueError as error:
         raise EvokeError(f"{where} is cut short or not JSON ({error})") from error

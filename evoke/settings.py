@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #1ff5bd1e
+# %% ../nbs/plumbing/02_settings.ipynb #5a1feb32
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -46,10 +46,15 @@ class HouseSettings(Part):
 
 class PromptSettings(Part):
     prompt_format: Literal["paper", "compact", "terse"]
-    action_list: Literal["none", "local", "all"]
+    action_list: Literal["none", "verbs", "local", "all"]
     system_message: str
     slot_tokens: Size = 64
     renamed_words: Annotated[str, Field(pattern=r"^[a-z ]*$")] = ""
+
+    @property
+    def abridged(self) -> bool:
+        "Whether a benchmark that can abridge its observations should."
+        return self.prompt_format == "terse"
 
 
 class UpdateSettings(Part):
@@ -79,7 +84,7 @@ class CollectionSettings(Part):
     state_sampling: Literal["behaviour", "stage"]
     train_other_steps: bool
     other_goals: Annotated[int, Field(ge=0, le=1000)]
-    search: Literal["truth", "listed", "upwards", "downwards", "tour"]
+    search: Literal["truth", "listed", "upwards", "downwards", "tour", "common"]
     max_positives: Size
     max_competitors: Count
     competitors: Literal["policy", "heuristic", "random", "least_likely"]

@@ -12,7 +12,7 @@ from evoke.alfworld.goals import TASKS, HouseGoal
 from evoke.alfworld.houses import game_file, generate_game
 from evoke.alfworld.oracle import Oracle
 from evoke.alfworld.planner import Planner, shortest_plan
-from evoke.alfworld.search import SearchOrder
+from evoke.alfworld.search import SearchOrder, Tour
 from evoke.benchmark import assess, execute
 from evoke.environment import Moment
 
@@ -75,11 +75,12 @@ def test_games_that_stall_a_general_planner_need_little_search(official_games, t
     assert planner.plan(game.start).cost < 12 and len(planner._known) < 500
 
 
-@given(st.integers(), st.sampled_from(list(TASKS)), st.booleans(), st.booleans())
-def test_any_positives_win_any_proposed_goal_after_any_detour(seed, task, searches, reads_actions):
+@given(st.integers(), st.sampled_from(list(TASKS)), st.booleans())
+def test_any_positives_win_any_proposed_goal_after_any_detour(seed, task, reads_actions):
     rng = Random(seed)
     game = parse_game(generate_game(task, PLANS, 12, rng)[2])
-    oracle, moment = Oracle(SearchOrder([game]) if searches else None, reads_actions), wander(game, rng, 12)
+    order = rng.choice([None, SearchOrder([game]), Tour([game]), Tour([game], resumes=False)])
+    oracle, moment = Oracle(order, reads_actions), wander(game, rng, 12)
     proposed = oracle.propose(moment, game.goal, 3, rng)
     assert len({goal.text for goal in (game.goal, *proposed)}) == len(proposed) + 1
     assert not any(moment.meets(goal) for goal in proposed)

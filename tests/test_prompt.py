@@ -28,6 +28,13 @@ def test_prompt_and_completion_are_the_templates_own_row(template, profile):
     assert tokenizer.decode(prompt.completion("go to fridge 1")) == "go to fridge 1<|im_end|>"
 
 
+def test_the_verbs_say_what_can_be_done_here_and_name_nothing():
+    settings = load_settings("smoke", {"action_list": "verbs"})
+    at_microwave = View.of(holding_apple().after("go to microwave 1"), HOT_APPLE.text)
+    assert render(at_microwave, settings).endswith(f"\nActions: heat, open\nGoal: {HOT_APPLE.text}")
+    assert "Actions:" not in render(at_microwave._replace(local_actions=()), settings)
+
+
 def test_a_template_that_always_thinks_is_refused():
     with pytest.raises(EvokeError, match="chat template"):
         Prompt(tokenizer_with("qwen3_thinking_2507"), load_settings("smoke"), 8192)

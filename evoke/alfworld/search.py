@@ -46,11 +46,14 @@ class SearchOrder:
 
         return min(receptacles, key=rank)
 
-# %% ../../nbs/envs/alfworld/09_search.ipynb #4a625edd
+# %% ../../nbs/envs/alfworld/09_search.ipynb #b3feb24e
 class Tour:
-    "The kinds of receptacle by their finds for each step, each from its highest number down, and round again."
+    "The kinds of receptacle by their finds for each step, each from its highest number down."
 
-    def __init__(self, games: Iterable[Game]) -> None:
+    def __init__(self, games: Iterable[Game], resumes: bool = True) -> None:
+        self.resumes = (
+            resumes  # whether to go on from the last place, and round again, or to take the best that is left
+        )
         finds, steps = _finds_and_steps(games)
         found: Counter[str] = Counter()
         spent: Counter[str] = Counter()
@@ -63,4 +66,4 @@ class Tour:
         def stop(receptacle: str) -> tuple[float, str, int]:
             return -self.promise.get(scene.kind[receptacle], 0), scene.kind[receptacle], scene.order[receptacle]
 
-        return min(receptacles, key=lambda each: (bool(last) and stop(each) <= stop(last), stop(each)))
+        return min(receptacles, key=lambda each: (self.resumes and bool(last) and stop(each) <= stop(last), stop(each)))

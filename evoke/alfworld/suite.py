@@ -30,7 +30,7 @@ from ..progress import progress
 from ..runs import RunFolder, Stage
 from ..settings import HouseSettings, Settings
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #5136dcc1
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #d0a011bd
 def floor_plan(task: Task) -> str:
     "The number that ends the name of a task's folder."
     return task.name.split("/")[1].rpartition("-")[2]
@@ -60,7 +60,7 @@ class Alfworld(Benchmark):
             self.splits[split] = []
             for name, game in games.items():
                 env, goal = (House(game), game.goal) if game else open_game(self.folder / RELEASE / name)
-                env.retell = abridge if settings.prompt_format == "terse" else str
+                env.retell = abridge if settings.abridged else str
                 self.splits[split].append(Task(name, name.split("/")[1].split("-")[0], env, goal))
         grammar = self._one_grammar()
         self.data = f"official games, {grammar} grammar" if official else f"generated houses of {settings.house_size}"
@@ -99,9 +99,9 @@ class Alfworld(Benchmark):
                     f"the oracle cannot teach {self.folder / RELEASE / task.name}: its rules are unfamiliar"
                 )
             games.append(task.env.game)
-        search, reads_actions = self.settings.search, self.settings.action_list != "none"
-        if search in ("truth", "tour"):
-            return Oracle(Tour(games) if search == "tour" else None, reads_actions)
+        search, reads_actions = self.settings.search, self.settings.action_list in ("local", "all")
+        if search in ("truth", "tour", "common"):
+            return Oracle(None if search == "truth" else Tour(games, resumes=search == "tour"), reads_actions)
         return Oracle(SearchOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
 
     def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool]:

@@ -73,7 +73,7 @@ def open_player(settings: Settings, adapter: Path | None, url: str | None) -> Pl
     backbone = Backbone(settings)
     return Policy(backbone.merged(adapter), backbone.prompt)
 
-# %% ../../nbs/scale/05_checkpoints.ipynb #f8c37bab
+# %% ../../nbs/scale/05_checkpoints.ipynb #6108f18f
 _EXAMPLE = View(
     "{goal}", "{first observation}", [Turn("{action}", "{observation}", True)], ["{legal action}"], ["{local action}"]
 )
@@ -102,9 +102,7 @@ The user message, with one action and observation for each step so far:
 
 def model_card(backbone: Backbone) -> ModelCard:
     settings, indented = backbone.settings, lambda text: "    " + text.replace("\n", "\n    ")
-    notes = ["ALFWorld's observations are abridged by `evoke.alfworld.abridge.abridge`. "] * (
-        settings.prompt_format == "terse"
-    )
+    notes = ["ALFWorld's observations are abridged by `evoke.alfworld.abridge.abridge`. "] * settings.abridged
     notes += [f"These words are swapped, both ways: {backbone.prompt.rename.swaps}. "] * bool(settings.renamed_words)
     base = Path(settings.model).name if Path(settings.model).is_dir() else settings.model
     metadata = ModelCardData(base_model=base, library_name="transformers", pipeline_tag="text-generation")

@@ -28,7 +28,7 @@ from ..runs import Stage
 from ..scale.checkpoints import checkpoint_settings
 from .measures import measuring
 
-# %% ../../nbs/studies/08_explorer.ipynb #22d980e0
+# %% ../../nbs/studies/08_explorer.ipynb #c87e2a97
 GOALS = (
     HOT_APPLE,
     COOL_APPLE,
@@ -50,7 +50,7 @@ _ORACLE = Oracle(reads_actions=False)
 def scored(policy: Policy, step: int, goal: HouseGoal) -> Iterator[dict[str, Any]]:
     "A row for each legal action after `step` steps of the walk."
     whole, told = kitchen().env, kitchen().env
-    told.retell = abridge if policy.prompt.settings.prompt_format == "terse" else str
+    told.retell = abridge if policy.prompt.settings.abridged else str
     moment, read = (Moment.first(env).after(*_WALK[:step]) for env in (whole, told))
     outcomes = execute(moment)
     labels, (scores,) = (

@@ -59,14 +59,14 @@ def _index_stage(settings: Settings) -> Stage:
     inputs = {"files": [file_digest(path) for path in files]} if files else {"generated": settings.generated_games}
     return Stage("shop", "index the products", inputs, build)
 
-# %% ../../nbs/envs/webshop/06_suite.ipynb #6800e257
+# %% ../../nbs/envs/webshop/06_suite.ipynb #b68a51f0
 class WebShop(Benchmark):
     name = "webshop"
 
     def __init__(self, settings: Settings, runs: RunFolder) -> None:
         runs.run(stage := _index_stage(settings))
         self.shop, self._source = Shop(Index(runs.path(stage))), stage.name
-        self.shop.retell = abridge if settings.prompt_format == "terse" else str
+        self.shop.retell = abridge if settings.abridged else str
         size, official = f"{runs.record(stage)['facts']['products']:,}-product shop", settings.games == "official"
         self.data = f"{size}, {settings.shop_goals} goals" if official else f"generated {size}"
         wanted = [product for product in map(Product.model_validate_json, self.shop.index) if product.wishes]
