@@ -91,7 +91,7 @@ def _hard(found: Sequence[Example], truth: np.ndarray) -> list[bool]:
         outcomes[example.task, example.action].add(fact)
     return [len(outcomes[example.task, example.action]) == 2 for example in found]
 
-# %% ../../nbs/studies/05_probes.ipynb #b75e538b
+# %% ../../nbs/studies/05_probes.ipynb #92de3217
 def probe(backbone: Backbone, benchmark: Benchmark, splits: Sequence[Sequence[Task]]) -> Iterator[dict[str, Any]]:
     "A row for each test example, consequence and source of features. `splits` are training, validation and test games."
     games = [
@@ -100,9 +100,10 @@ def probe(backbone: Backbone, benchmark: Benchmark, splits: Sequence[Sequence[Ta
     found, part = [e for _, game in games for e in game], np.array([number for number, game in games for _ in game])
     whole = [game for _, game in games]
     bare = [[e._replace(view=View("", "", (), ["-"], ())) for e in game] for game in whole]
-    untrained = backbone.changed(weights="random") if backbone.settings.weights == "pretrained" else backbone
-    features = {"Backbone": _features(backbone, whole), "Action text": _features(backbone, bare)}
-    features |= {"Random weights": _features(untrained, whole), "Random labels": features["Backbone"]}
+    features = {"Backbone": (states := _features(backbone, whole)), "Action text": _features(backbone, bare)}
+    pretrained = backbone.settings.weights == "pretrained"
+    features["Random weights"] = _features(backbone.changed(weights="random"), whole) if pretrained else states
+    features["Random labels"] = states
     for consequence in found[0].facts:
         truth = np.array([example.facts[consequence] for example in found])
         if any(len(set(truth[part == number])) < 2 for number in range(3)):
