@@ -15,7 +15,7 @@ from typing import Any
 
 from .files import EvokeError, write_atomically
 
-# %% ../nbs/plumbing/13_commands.ipynb #63cc7a3e
+# %% ../nbs/plumbing/13_commands.ipynb #e2030cab
 def _overrides(args: Namespace) -> dict[str, Any]:
     return dict(args.set) | ({"benchmark": args.env} if args.env else {})
 
@@ -148,7 +148,8 @@ def explore(args: Namespace) -> None:
         tasks = {task.name: task for split in splits.values() for task in split}
         episodes += [replay(row, tasks.get(row["task"])) for row in played]
     caption = f"From the records of the {args.profile.lower()} profile."
-    caption += "".join(f" Scores: {row['backbone']}; {row['protocol']}." for row in scores[:1])
+    if scores:
+        caption += f" Scores: {scores[0]['backbone']}; {scores[0]['protocol']}."
     write_atomically(path := args.out or folder / "explorer.html", explorer_page(scores, episodes, caption).encode())
     print(f"Open {path}")
 

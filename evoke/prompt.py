@@ -28,7 +28,7 @@ class View(NamedTuple):
     def of(cls, moment: Moment, goal: str) -> "View":
         return cls(goal, moment.opening, moment.history, moment.actions, moment.env.local_actions(moment.state))
 
-# %% ../nbs/03_prompt.ipynb #cdc6b30d
+# %% ../nbs/03_prompt.ipynb #f1ee55ce
 def verb(action: str) -> str:
     return re.split(r"\W", action, maxsplit=1)[0]
 
@@ -46,8 +46,10 @@ def render(view: View, settings: PromptSettings) -> str:
     else:
         turns = "".join(f"\nAction: {turn.action}\nObservation: {turn.observation}" for turn in view.history)
         history = f"Observation: {view.opening}{turns}"
-    verbs = list(dict.fromkeys(map(verb, view.local_actions)))
-    listed = {"all": view.actions, "local": view.local_actions, "verbs": verbs, "none": ()}[settings.action_list]
+    if settings.action_list == "verbs":
+        listed: Sequence[str] = list(dict.fromkeys(map(verb, view.local_actions)))
+    else:
+        listed = {"all": view.actions, "local": view.local_actions, "none": ()}[settings.action_list]
     if settings.prompt_format != "paper":
         return history + f"\nActions: {', '.join(listed)}" * bool(listed) + f"\nGoal: {view.goal}"
     menu = "\n\nLegal actions (choose exactly one):" + "".join(f"\n- {action}" for action in listed)

@@ -75,12 +75,18 @@ def test_games_that_stall_a_general_planner_need_little_search(official_games, t
     assert planner.plan(game.start).cost < 12 and len(planner._known) < 500
 
 
+@pytest.mark.parametrize("order_name", ["truth", "likeliest", "tour", "common"])
 @given(st.integers(), st.sampled_from(list(TASKS)), st.booleans())
-def test_any_positives_win_any_proposed_goal_after_any_detour(seed, task, reads_actions):
+def test_any_positives_win_any_proposed_goal_after_any_detour(order_name, seed, task, reads_actions):
     rng = Random(seed)
     game = parse_game(generate_game(task, PLANS, 12, rng)[2])
-    order = rng.choice([None, SearchOrder([game]), Tour([game]), Tour([game], resumes=False)])
-    oracle, moment = Oracle(order, reads_actions), wander(game, rng, 12)
+    orders = {
+        "truth": None,
+        "likeliest": SearchOrder([game]),
+        "tour": Tour([game]),
+        "common": Tour([game], resumes=False),
+    }
+    oracle, moment = Oracle(orders[order_name], reads_actions), wander(game, rng, 12)
     proposed = oracle.propose(moment, game.goal, 3, rng)
     assert len({goal.text for goal in (game.goal, *proposed)}) == len(proposed) + 1
     assert not any(moment.meets(goal) for goal in proposed)

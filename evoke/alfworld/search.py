@@ -46,14 +46,12 @@ class SearchOrder:
 
         return min(receptacles, key=rank)
 
-# %% ../../nbs/envs/alfworld/09_search.ipynb #b3feb24e
+# %% ../../nbs/envs/alfworld/09_search.ipynb #dc3a3196
 class Tour:
     "The kinds of receptacle by their finds for each step, each from its highest number down."
 
     def __init__(self, games: Iterable[Game], resumes: bool = True) -> None:
-        self.resumes = (
-            resumes  # whether to go on from the last place, and round again, or to take the best that is left
-        )
+        self.resumes = resumes  # go on from the last place; otherwise take the best that is left
         finds, steps = _finds_and_steps(games)
         found: Counter[str] = Counter()
         spent: Counter[str] = Counter()

@@ -30,7 +30,7 @@ from ..progress import progress
 from ..runs import RunFolder, Stage
 from ..settings import HouseSettings, Settings
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #d0a011bd
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #0ed23e7a
 def floor_plan(task: Task) -> str:
     "The number that ends the name of a task's folder."
     return task.name.split("/")[1].rpartition("-")[2]
@@ -100,8 +100,10 @@ class Alfworld(Benchmark):
                 )
             games.append(task.env.game)
         search, reads_actions = self.settings.search, self.settings.action_list in ("local", "all")
-        if search in ("truth", "tour", "common"):
-            return Oracle(None if search == "truth" else Tour(games, resumes=search == "tour"), reads_actions)
+        if search == "truth":
+            return Oracle(None, reads_actions)
+        if search in ("tour", "common"):
+            return Oracle(Tour(games, resumes=search == "tour"), reads_actions)
         return Oracle(SearchOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
 
     def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool]:
