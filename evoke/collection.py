@@ -49,7 +49,7 @@ def spread(buckets: dict[int, str], count: int, rng: Random) -> set[int]:
     layers = zip_longest(*rng.sample(list(piles.values()), len(piles)))
     return set([step for layer in layers for step in layer if step is not None][:count])
 
-# %% ../nbs/13_collection.ipynb #03b3b951
+# %% ../nbs/13_collection.ipynb #7fb01b71
 class Collector:
     def __init__(
         self, policy: Policy, teacher: Teacher, settings: Settings, seed: str, annotator: Annotator | None = None
@@ -69,7 +69,7 @@ class Collector:
             episode = played.pop(task.name)
             while settings.teacher_finishes and len(episode.actions) < TEACHER_STEPS and self._teach(episode):
                 pass
-            yield self._label(episode), episode
+            yield _labelled(episode, []) if settings.skip_won and episode.won_alone else self._label(episode), episode
             self._labels.pop(episode, None)
 
     def _labels_at(self, episode: Episode, step: int) -> Labels:

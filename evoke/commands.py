@@ -15,7 +15,7 @@ from typing import Any
 
 from .files import EvokeError, write_atomically
 
-# %% ../nbs/plumbing/13_commands.ipynb #e2030cab
+# %% ../nbs/plumbing/13_commands.ipynb #0c2d660a
 def _overrides(args: Namespace) -> dict[str, Any]:
     return dict(args.set) | ({"benchmark": args.env} if args.env else {})
 
@@ -33,8 +33,8 @@ def reproduce(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    from evoke.attempts import find_method, keep_attempt, train
     from evoke.experiments import Study
-    from evoke.studies.attempts import find_method, keep_attempt, train
 
     method, study = find_method(args.method), Study(args.profile, _overrides(args), args.runs, args.figures)
     if args.name and not study.benchmark.tasks("validation"):

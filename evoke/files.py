@@ -6,13 +6,14 @@
 __all__ = ['EvokeError', 'writing', 'write_atomically', 'write_json', 'read_json', 'check_format', 'digest', 'file_digest',
            'bundled']
 
-# %% ../nbs/plumbing/01_files.ipynb #24ec1b86
+# %% ../nbs/plumbing/01_files.ipynb #dc3fcb6c
 import hashlib
 import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +72,8 @@ def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
-# %% ../nbs/plumbing/01_files.ipynb #caeb3037
+# %% ../nbs/plumbing/01_files.ipynb #7e8bc7bf
 def bundled(name: str) -> Path:
     "A file that ships with evoke, by its path in the repository."
-    import evoke
-
-    package = Path(evoke.__path__[0])
+    package = Path(str(resources.files("evoke")))
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / name

@@ -23,7 +23,7 @@ from .scale.cluster import Job, on_workers
 from .settings import Settings
 from .training import count_tokens, pack_episode
 
-# %% ../nbs/plumbing/09_gathering.ipynb #d06699f7
+# %% ../nbs/plumbing/09_gathering.ipynb #ef10b70b
 @dataclass
 class Gatherer:
     "All that it takes to collect with one adapter. It is small until it is used, so it can be sent to a worker."
@@ -59,7 +59,7 @@ class Gatherer:
                 "steps": len(played.actions),
                 "states": len(labelled.states),
                 "policy_steps": len(played.own_actions),
-                "won_alone": int(played.won and len(played.own_actions) == len(played.actions)),
+                "won_alone": int(played.won_alone),
             }
             yield labelled, facts | dict(collector.annotator.take_counts())
 

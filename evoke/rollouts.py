@@ -14,7 +14,7 @@ from .files import EvokeError
 from .policy import Memory, Player
 from .prompt import View
 
-# %% ../nbs/09_rollouts.ipynb #8e047a65
+# %% ../nbs/09_rollouts.ipynb #2a996612
 @dataclass(eq=False)
 class Episode:
     task: Task
@@ -36,6 +36,10 @@ class Episode:
     @property
     def won(self) -> bool:
         return self.now.meets(self.task.goal)
+
+    @property
+    def won_alone(self) -> bool:
+        return self.won and len(self.own_actions) == len(self.now.history)
 
     @property
     def score(self) -> float:

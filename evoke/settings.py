@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #5a1feb32
+# %% ../nbs/plumbing/02_settings.ipynb #71caf2f1
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -90,6 +90,7 @@ class CollectionSettings(Part):
     competitors: Literal["policy", "heuristic", "random", "least_likely"]
     illegal_competitors: bool
     rank_mistakes: bool
+    skip_won: bool = False
     goal_pool: Annotated[int, Field(ge=0, le=1000)] = 0
     prediction_weight: Weight = 0
     annotator: Literal["oracle", "model"] = "oracle"
@@ -137,7 +138,10 @@ class PlaySettings(Part):
     max_steps: Annotated[int, Field(ge=1, le=1000)]
     rollout_batch: Size
 
-# %% ../nbs/plumbing/02_settings.ipynb #691aafbc
+# %% ../nbs/plumbing/02_settings.ipynb #d9b379ff
+_FIXED_FOR_A_RUN = {"search", "annotator", "prediction_weight"}  # more than the collector reads these
+
+
 class Settings(
     ModelSettings,
     HouseSettings,
@@ -169,6 +173,9 @@ class Settings(
     rate_schedule: Literal["halving", "linear"]
     first_round_epochs: Annotated[int, Field(ge=1, le=100)]
     aggregate: bool
+    late_rounds: Annotated[int, Field(ge=0, le=100)] = 0
+    late_rate: Rate = 1e-5
+    late_changes: str = ""
     seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
 
     @field_validator("*", mode="before")
@@ -176,6 +183,8 @@ class Settings(
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         if info.field_name == "seeds":
             return value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
+        if info.field_name == "late_changes":
+            return " ".join(sorted(re.sub(r"\s*=\s*", "=", str(value)).lower().replace(",", " ").split()))
         if info.field_name == "renamed_words":
             return " ".join(str(value).lower().replace(",", " ").split())
         if info.field_name == "benchmark":
@@ -196,6 +205,23 @@ class Settings(
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         return checked(dict(self) | dict(changes))
 
+    @property
+    def last_round(self) -> int:
+        return self.rounds + self.late_rounds
+
+    def in_round(self, number: int) -> "Settings":
+        "A late round collects under `late_changes`."
+        if number <= self.rounds or not self.late_changes:
+            return self
+        pairs = [change.partition("=")[::2] for change in self.late_changes.split()]
+        check_names(dict(pairs), set(CollectionSettings.model_fields) - _FIXED_FOR_A_RUN, "setting in late_changes")
+        if len(dict(pairs)) < len(pairs):
+            raise EvokeError(f"setting late_changes = {self.late_changes} names a setting twice")
+        try:
+            return self.changed(dict(pairs) | {"late_changes": ""})
+        except EvokeError as error:
+            raise EvokeError(f"in late_changes, {error}") from error
+
     def recipe(self, whole: bool = True) -> dict[str, Any]:
         "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."
         parts = (MachineSettings,) if whole else (MachineSettings, GrpoSettings, StudySizes)
@@ -205,7 +231,7 @@ class Settings(
             exclude=free | set(AnnotatorSettings.model_fields if not whole and self.annotator == "oracle" else ())
         )
 
-# %% ../nbs/plumbing/02_settings.ipynb #b0a5067f
+# %% ../nbs/plumbing/02_settings.ipynb #98d6c670
 def check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:
     "Refuse the first of `names` that is not `known`, and name the nearest that is."
     known = list(known)
@@ -256,6 +282,7 @@ def checked(values: Mapping[str, Any]) -> Settings:
         found = f"{name} = {values[name]}" if name in values else f"{name} in settings.ini"
         raise EvokeError(f"setting {found}: {problem['msg']}") from error
     _check_together(settings)
+    settings.in_round(settings.rounds + 1)  # a bad late change is refused now, and not hours into the run
     return settings
 
 

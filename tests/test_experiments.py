@@ -24,7 +24,7 @@ from evoke.results.figures import draw
 from evoke.results.pictures import PICTURES
 from evoke.results.records import read_records, recorded_experiments
 from evoke.settings import load_settings
-from evoke.studies.catalogue import DAGGER, RENAMED, catalogue
+from evoke.studies.catalogue import DAGGER, DEMONSTRATIONS, RENAMED, catalogue
 from evoke.studies.selection import Selection
 
 SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4}
@@ -82,6 +82,18 @@ def test_a_control_gets_evokes_tokens(finished):
         study.runs.record(p.adapters()[1].parents[1])["facts"] for p in (study.pipeline(0), study.pipeline(0, DAGGER))
     )
     assert theirs["games"] > ours["games"] and 1 <= theirs["tokens"] / ours["tokens"] < 1.3
+
+
+def test_late_rounds_go_on_from_the_others_under_their_own_settings(copy):
+    late = {"late_rounds": 2, "late_rate": 2e-4, "late_changes": "policy_steps=1 rescue_after=5"}
+    plain, longer = (Study("smoke", SMALL | changes, copy / "runs") for changes in ({}, late))
+    adapters = longer.pipeline(0).adapters()
+    assert [stage.name for stage in adapters[:2]] == [stage.name for stage in plain.pipeline(0).adapters()]
+    assert [stage.inputs["rates"] for stage in adapters[2:]] == [(2e-4, 1e-4), (1e-4, 0)]
+    shown = longer.pipeline(0, DEMONSTRATIONS).adapters()[2].parents[1]
+    longer.runs.run(shown)
+    ours, theirs = (longer.runs.record(stage)["facts"] for stage in (adapters[2].parents[1], shown))
+    assert ours["policy_steps"] == ours["games"] and theirs["policy_steps"] == 0
 
 
 def test_another_seed_adds_to_the_records(copy):

@@ -1,6 +1,7 @@
 """Preference data, collection and the trainers."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -79,6 +80,15 @@ def test_the_teacher_steps_in_after_a_run_of_mistakes():
     labelled, episode = collect(rescue_after=2, policy_steps=50, illegal_competitors=True, states_per_episode=99)
     assert [turn.legal for turn in episode.now.history] == [False, False, True] * 6
     assert labelled.states[0].groups[0].competitors[0] == episode.actions[0]
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_only_a_game_that_the_policy_won_alone_is_skipped(alone):
+    walkthrough = Oracle().demonstrate(kitchen())
+    expert = SimpleNamespace(grammar="", act=lambda views, _: [walkthrough[len(view.history)] for view in views])
+    settings = SETTINGS.changed({"skip_won": True, "policy_steps": len(walkthrough) - (not alone)})
+    ((labelled, episode),) = Collector(expert, Oracle(), settings, "0").collect([kitchen()])
+    assert episode.won and len(labelled.states) == (0 if alone else len(walkthrough))
 
 
 def test_a_long_history_loses_no_group_and_no_token():

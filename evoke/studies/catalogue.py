@@ -38,7 +38,7 @@ class Trial(NamedTuple):
     measure: Measure | None = None  # with none, the split is played
     shown_as: str = ""
 
-# %% ../../nbs/studies/09_catalogue.ipynb #02a714f5
+# %% ../../nbs/studies/09_catalogue.ipynb #d7b30f6b
 UNTRAINED = Method("Backbone", lambda pipeline: None)
 BOOTSTRAP = Method("Bootstrap", _after_round(0))
 EVOKE = Method("EVOKE")
@@ -47,7 +47,7 @@ SOURCE_REPLAY = Method("Source replay", _after_round(-1, goals="original", repla
 POSITIVE_SFT = Method("Positive SFT", _after_round(-1, ranking=False))
 
 _IMITATION = {"other_goals": 0, "goal_pool": 0, "max_competitors": 0, "imitation_weight": 1}
-_TEACHER_PLAYS = {"policy_steps": 0, "teacher_finishes": True}
+_TEACHER_PLAYS = {"policy_steps": 0, "teacher_finishes": True, "late_changes": ""}
 DAGGER = Method("Plain DAgger", changes=_IMITATION, equal_tokens=True)
 DEMONSTRATIONS = Method("Searching demonstrations", changes=_IMITATION | _TEACHER_PLAYS, equal_tokens=True)
 WORLD_MODEL = Method("World model", changes=_IMITATION | {"prediction_weight": 1}, equal_tokens=True)
@@ -57,7 +57,7 @@ EVOKE_THEN_GRPO = Method("EVOKE + GRPO", lambda pipeline: grpo(pipeline, pipelin
 # The verbs that change an object, their adjectives, and the appliances.
 RENAMED = "take move open heat hot cool clean use microwave fridge sinkbasin desklamp floorlamp"
 
-# %% ../../nbs/studies/09_catalogue.ipynb #cb2a7b15
+# %% ../../nbs/studies/09_catalogue.ipynb #107650ba
 def _competitors(settings: Settings) -> list[Trial]:
     names = {"policy": "Policy-favoured", "random": "Random", "least_likely": "Least likely"}
     names |= {"heuristic": "Heuristic"} if settings.competitors == "heuristic" else {}
@@ -91,7 +91,7 @@ def _chosen_goals(settings: Settings) -> list[Trial]:
 
 def catalogue(settings: Settings) -> dict[str, list[Trial]]:
     "The experiments, in the order in which they are run."
-    rounds = [BOOTSTRAP, *(Method(f"Round {n}", _after_round(n)) for n in range(1, settings.rounds)), EVOKE]
+    rounds = [BOOTSTRAP, *(Method(f"Round {n}", _after_round(n)) for n in range(1, settings.last_round)), EVOKE]
     variants = [Trial(method) for method in (BOOTSTRAP, SOURCE_ONLY, SOURCE_REPLAY, POSITIVE_SFT, EVOKE)]
     rivals = BOOTSTRAP, GRPO, WORLD_MODEL, EVOKE, EVOKE_THEN_GRPO
     noisy = [Trial(Method(f"{n}% noise", _after_round(-1, noise=n / 100))) for n in (10, 30)]
@@ -101,7 +101,7 @@ def catalogue(settings: Settings) -> dict[str, list[Trial]]:
         "main": [Trial(BOOTSTRAP, "seen"), *map(Trial, rounds), Trial(EVOKE, "seen")],
         "controls": [Trial(method) for method in (BOOTSTRAP, DEMONSTRATIONS, DAGGER, EVOKE)],
         "ablation": variants,
-        "iteration": [*map(Trial, rounds[:-1]), Trial(EVOKE, shown_as=f"Round {settings.rounds}")],
+        "iteration": [*map(Trial, rounds[:-1]), Trial(EVOKE, shown_as=f"Round {settings.last_round}")],
         "execution": variants,
         "goal_pairs": [Trial(method, measure=paired) for method in (BOOTSTRAP, POSITIVE_SFT, EVOKE)],
         "probes": [Trial(UNTRAINED, measure=probed)],

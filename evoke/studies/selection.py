@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Selection']
 
-# %% ../../nbs/studies/02_selection.ipynb #896fc8f1
+# %% ../../nbs/studies/02_selection.ipynb #79e81e0b
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import cycle
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from ..preferences import Group, LabelledEpisode, LabelledState
 
-# %% ../../nbs/studies/02_selection.ipynb #7bcaf12d
+# %% ../../nbs/studies/02_selection.ipynb #a4849076
 def _count_groups(episode: LabelledEpisode) -> int:
     return sum(len(state.groups) for state in episode.states)
 
@@ -26,6 +26,11 @@ class Selection:
     ranking: bool = True
     share: float = 1
     noise: float = 0
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        "What it adds to a stage's name. Selecting everything is EVOKE itself."
+        return {} if self == Selection() else {"selection": asdict(self)}
 
     def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]:
         chosen = [each for episode in episodes if (each := self._episode(episode, seed)).states]
