@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TEACHER_STEPS', 'Labels', 'Annotator', 'execute', 'assess', 'Teacher', 'Benchmark']
 
-# %% ../nbs/02_benchmark.ipynb #4fc3790a
+# %% ../nbs/02_benchmark.ipynb #90817bc8
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Any
 
 from .environment import SLOT, Goal, Moment, Task
 from .files import EvokeError, digest
+from .settings import Settings
 
 # %% ../nbs/02_benchmark.ipynb #29001367
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Teacher(Annotator):
     def _offered(self, moment: Moment, original: Any) -> Sequence[Goal]:
         return self.propose(moment, original, 12, Random(original.text))
 
-# %% ../nbs/02_benchmark.ipynb #50c9c271
+# %% ../nbs/02_benchmark.ipynb #062928c7
 class Benchmark(ABC):
     name: str
     data: str  # which data this is, as every record's protocol will say
@@ -90,6 +91,10 @@ class Benchmark(ABC):
     @property
     @abstractmethod
     def teacher(self) -> Teacher: ...
+
+    def teacher_under(self, settings: Settings) -> Teacher:
+        "The teacher of a round whose settings may differ from the run's."
+        return self.teacher
 
     @property
     def examiner(self) -> Teacher:

@@ -82,7 +82,7 @@ class Entry(NamedTuple):
         labels = self.labels.items()
         return any(labels <= row.items() for row in rows)
 
-# %% ../nbs/18_experiments.ipynb #d79b92d1
+# %% ../nbs/18_experiments.ipynb #36f0ff8d
 class Study:
     def __init__(
         self, profile: str, overrides: Mapping[str, Any], runs: str | Path, figures: str | Path = "figures"
@@ -95,7 +95,11 @@ class Study:
 
     def pipeline(self, seed: int, method: Method = EVOKE) -> Pipeline:
         plain = Pipeline(self.settings, self.backbone, self.benchmark, self.runs, seed)
-        backbone = self.backbone.changed(**method.changes) if method.changes else self.backbone
+        backbone = (
+            Backbone(self.settings.changed_throughout(method.changes), like=self.backbone)
+            if method.changes
+            else self.backbone
+        )
         return replace(
             plain, settings=backbone.settings, backbone=backbone, rival=plain if method.equal_tokens else None
         )

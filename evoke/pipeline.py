@@ -54,7 +54,7 @@ class Variant(Protocol):
     def inputs(self) -> dict[str, Any]: ...
     def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]: ...
 
-# %% ../nbs/16_pipeline.ipynb #19b3494f
+# %% ../nbs/16_pipeline.ipynb #93048d7e
 @dataclass
 class Pipeline:
     settings: Settings
@@ -112,7 +112,9 @@ class Pipeline:
                 tokens = self.runs.record(stage)["facts"]["tokens"]
                 settings = settings.changed({"round_tokens": tokens, "round_games": 10**6})
             backbone, replies = Backbone(settings, like=self.backbone), self.runs.root / "replies"
-            gatherer = Gatherer(backbone, self.benchmark.teacher, start, f"{self.seed} {number}", replies)
+            gatherer = Gatherer(
+                backbone, self.benchmark.teacher_under(settings), start, f"{self.seed} {number}", replies
+            )
             episodes, facts = gather(gatherer, self.draw(settings.round_games, f"round {number}"))
             write_preferences(folder / "preferences.jsonl", episodes)
             return facts

@@ -138,8 +138,8 @@ class PlaySettings(Part):
     max_steps: Annotated[int, Field(ge=1, le=1000)]
     rollout_batch: Size
 
-# %% ../nbs/plumbing/02_settings.ipynb #d9b379ff
-_FIXED_FOR_A_RUN = {"search", "annotator", "prediction_weight"}  # more than the collector reads these
+# %% ../nbs/plumbing/02_settings.ipynb #1545bfab
+_FIXED_FOR_A_RUN = {"annotator", "prediction_weight"}  # more than the collector reads these
 
 
 class Settings(
@@ -204,6 +204,11 @@ class Settings(
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         return checked(dict(self) | dict(changes))
+
+    def changed_throughout(self, changes: Mapping[str, Any]) -> "Settings":
+        "With `changes` in the late rounds too."
+        late = [change for change in self.late_changes.split() if change.partition("=")[0] not in changes]
+        return self.changed({"late_changes": " ".join(late), **changes})
 
     @property
     def last_round(self) -> int:

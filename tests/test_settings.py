@@ -21,7 +21,7 @@ from evoke.settings import load_settings
         ("max_steps", "1000000"),
         ("roundz", "2"),
         ("late_changes", "tau=1"),
-        ("late_changes", "search=truth"),
+        ("late_changes", "annotator=model"),
         ("late_changes", "policy_steps=2 policy_steps=3"),
     ],
 )

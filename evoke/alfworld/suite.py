@@ -30,7 +30,7 @@ from ..progress import progress
 from ..runs import RunFolder, Stage
 from ..settings import HouseSettings, Settings
 
-# %% ../../nbs/envs/alfworld/12_suite.ipynb #0ed23e7a
+# %% ../../nbs/envs/alfworld/12_suite.ipynb #6db2425b
 def floor_plan(task: Task) -> str:
     "The number that ends the name of a task's folder."
     return task.name.split("/")[1].rpartition("-")[2]
@@ -92,6 +92,9 @@ class Alfworld(Benchmark):
 
     @cached_property
     def teacher(self) -> Oracle:
+        return self.teacher_under(self.settings)
+
+    def teacher_under(self, settings: Settings) -> Oracle:
         games = []
         for task in self.tasks("train"):
             if not isinstance(task.env, House):
@@ -99,7 +102,7 @@ class Alfworld(Benchmark):
                     f"the oracle cannot teach {self.folder / RELEASE / task.name}: its rules are unfamiliar"
                 )
             games.append(task.env.game)
-        search, reads_actions = self.settings.search, self.settings.action_list in ("local", "all")
+        search, reads_actions = settings.search, settings.action_list in ("local", "all")
         if search == "truth":
             return Oracle(None, reads_actions)
         if search in ("tour", "common"):

@@ -38,7 +38,7 @@ class Trial(NamedTuple):
     measure: Measure | None = None  # with none, the split is played
     shown_as: str = ""
 
-# %% ../../nbs/studies/09_catalogue.ipynb #d7b30f6b
+# %% ../../nbs/studies/09_catalogue.ipynb #de4120da
 UNTRAINED = Method("Backbone", lambda pipeline: None)
 BOOTSTRAP = Method("Bootstrap", _after_round(0))
 EVOKE = Method("EVOKE")
@@ -47,7 +47,7 @@ SOURCE_REPLAY = Method("Source replay", _after_round(-1, goals="original", repla
 POSITIVE_SFT = Method("Positive SFT", _after_round(-1, ranking=False))
 
 _IMITATION = {"other_goals": 0, "goal_pool": 0, "max_competitors": 0, "imitation_weight": 1}
-_TEACHER_PLAYS = {"policy_steps": 0, "teacher_finishes": True, "late_changes": ""}
+_TEACHER_PLAYS = {"policy_steps": 0, "teacher_finishes": True}
 DAGGER = Method("Plain DAgger", changes=_IMITATION, equal_tokens=True)
 DEMONSTRATIONS = Method("Searching demonstrations", changes=_IMITATION | _TEACHER_PLAYS, equal_tokens=True)
 WORLD_MODEL = Method("World model", changes=_IMITATION | {"prediction_weight": 1}, equal_tokens=True)
