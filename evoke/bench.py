@@ -96,7 +96,7 @@ def _growth(study: Study, policy: Policy) -> dict[str, float]:
 def _peak_gib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
-# %% ../nbs/speed/03_bench.ipynb #c99ff611
+# %% ../nbs/speed/03_bench.ipynb #cc1b4fca
 def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path) -> dict[str, Any]:
     study = Study(profile, overrides, runs, figures)
     if not isinstance(study.benchmark, Alfworld):
@@ -114,8 +114,10 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
         "hardware": hardware(backbone.device) | {"threads": torch.get_num_threads(), **backbone.identity}
     }
     report["second_load"] = {"seconds": seconds(lambda: Alfworld(study.settings, study.runs))}
+    # Training is timed on whole observations, whatever the profile's own prompt.
+    whole = Study(profile, {**overrides, "prompt_format": "compact", "action_list": "none"}, runs, figures)
     print("growth")
-    report["growth"] = _growth(study, policy)
+    report["growth"] = _growth(whole, policy)
     report["memory"] = {"peak_gib": _peak_gib()}  # before any plain way has run
     print("branch")
     long = next((each for each in histories if len(each.actions) > 10), None)
@@ -123,7 +125,7 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
     report["branch"] = time_branch(study.benchmark.folder / RELEASE / long.task.name, long)
     for key, changes in {"ranking_paper": _PAPER, "ranking_compact": _COMPACT}.items():
         print(key)
-        report[key] = time_ranking(backbone.changed(**changes), _label(study, policy, changes))
+        report[key] = time_ranking(whole.backbone.changed(**changes), _label(whole, policy, changes))
     rate = matrix_gflops(backbone)
     report["matrix"] = {"gflops": rate, "training_share": report["ranking_compact"]["gflops"] / rate}
     print("rollout")

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['main_table', 'long_table', 'attempts_table']
 
-# %% ../../nbs/results/05_tables.ipynb #34f51276
+# %% ../../nbs/results/05_tables.ipynb #b0db4484
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,10 +54,10 @@ def long_table(rows: pd.DataFrame) -> pd.DataFrame:
     columns = ["source", "backbone", "method", "metric", "value", "ci_low", "ci_high", "n", "seeds", "protocol"]
     return _with_the_papers(rows)[columns].astype({"n": "Int64", "seeds": "Int64"}).reset_index(drop=True)
 
-# %% ../../nbs/results/05_tables.ipynb #869225d2
+# %% ../../nbs/results/05_tables.ipynb #62a096f8
 def _changes(attempt: Mapping[str, Any], profile: Mapping[str, Any]) -> str:
     ours, theirs = (checked(each).recipe() for each in (attempt["settings"], profile))
-    return " ".join(f"{name}={value}" for name, value in ours.items() if value != theirs[name])
+    return " ".join(f"{name}={shlex.quote(str(value))}" for name, value in ours.items() if value != theirs[name])
 
 
 def attempts_table(evidence: Evidence) -> pd.DataFrame:
