@@ -17,7 +17,7 @@ from typing import NoReturn
 from . import commands
 from .files import EvokeError
 
-# %% ../nbs/plumbing/06_cli.ipynb #5da45d67
+# %% ../nbs/plumbing/06_cli.ipynb #02ca7790
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"evoke: {message} (see `{self.prog} --help`)\n")
@@ -54,6 +54,7 @@ def parser() -> argparse.ArgumentParser:
     option = add("train", commands.train, "train, and report on validation games", running, results, world)
     option("--method", default="EVOKE", help="EVOKE, Bootstrap, 'Plain DAgger', 'Source only', GRPO and so on")
     option("--name", type=str.strip, help="keep the result under this name in the table of attempts")
+    option("--test", action="store_true", help="with --name, once the recipe is fixed: keep its test games too")
     option = add("eval", commands.evaluate, "play the test games with any model", running, world, profile="paper")
     option("--model", required=True, help="a hub model, a folder, an adapter, or with --url the served model's name")
     option("--url", help="an OpenAI-compatible server, such as http://localhost:8000/v1")

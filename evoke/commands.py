@@ -15,7 +15,7 @@ from typing import Any
 
 from .files import EvokeError, write_atomically
 
-# %% ../nbs/plumbing/13_commands.ipynb #0c2d660a
+# %% ../nbs/plumbing/13_commands.ipynb #d0e0ef14
 def _overrides(args: Namespace) -> dict[str, Any]:
     return dict(args.set) | ({"benchmark": args.env} if args.env else {})
 
@@ -36,12 +36,14 @@ def train(args: Namespace) -> None:
     from evoke.attempts import find_method, keep_attempt, train
     from evoke.experiments import Study
 
+    if args.test and not args.name:
+        raise EvokeError("--test needs --name, under which its games are kept")
     method, study = find_method(args.method), Study(args.profile, _overrides(args), args.runs, args.figures)
     if args.name and not study.benchmark.tasks("validation"):
         raise EvokeError("--name keeps the validation games, and there are none: set hold_out_every")
     train(study, method)
     if args.name:
-        keep_attempt(study, method, args.name)
+        keep_attempt(study, method, args.name, args.test)
 
 
 def evaluate(args: Namespace) -> None:

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from .files import EvokeError, bundled
 
-# %% ../nbs/plumbing/02_settings.ipynb #fdc25289
+# %% ../nbs/plumbing/02_settings.ipynb #71caf2f1
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Size = Annotated[int, Field(ge=1, le=10**6)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -111,7 +111,6 @@ class GrpoSettings(Part):
 
 
 class StudySizes(Part):
-    played_rounds: Literal["all", "settled"] = "all"
     probe_games: Annotated[int, Field(ge=5, le=10**6)] = 300
     pair_games: Size = 134
     audit_decisions: Size = 200

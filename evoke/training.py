@@ -82,7 +82,7 @@ def pack_loss(model: Any, pack: Pack, settings: Settings) -> Tensor:
         loss = loss - settings.prediction_weight * totals[pack.observations].sum() / sizes[pack.observations].sum()
     return loss
 
-# %% ../nbs/14_training.ipynb #a8135a0e
+# %% ../nbs/14_training.ipynb #18336f3d
 def train_bootstrap(
     model: Any, episodes: Sequence[LabelledEpisode], prompt: Prompt, settings: Settings, seed: int, folder: Path
 ) -> dict[str, Any]:
@@ -110,7 +110,9 @@ def train_ranking(
     need_competitors = not settings.imitation_weight
     packs = [pack for episode in episodes for pack in pack_episode(episode, prompt, settings, need_competitors)]
     if not packs:
-        raise EvokeError("the round has no group to train on: raise round_games or states_per_episode")
+        raise EvokeError(
+            "the round has no group to train on: raise round_games or states_per_episode, or unset skip_won"
+        )
     kept = sum(len(pack.groups) for pack in packs)
     dropped = sum(len(state.groups) for episode in episodes for state in episode.states) - kept
     facts = fit(model, packs, partial(pack_loss, settings=settings), settings, seed, folder, rates, epochs)

@@ -140,6 +140,10 @@ def test_a_write_that_fails_is_named_and_loses_nothing(copy, finished, capsys):
     assert results(copy) == results(finished)
 
 
+def test_test_games_are_never_played_without_a_record(capsys):
+    assert_refused(run(capsys, "train", "--profile", "smoke", "--test"), "--name")
+
+
 def test_a_misspelt_papermill_parameter_names_the_nearest(tmp_path):
     command = [
         sys.executable,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STYLE', 'COLOURS', 'Picture', 'PICTURES', 'compare']
 
-# %% ../../nbs/results/06_pictures.ipynb #3196f9a3
+# %% ../../nbs/results/06_pictures.ipynb #3597f0f8
 from collections.abc import Callable, Iterator, Mapping
 from itertools import cycle
 from typing import Any
@@ -18,7 +18,6 @@ from matplotlib.ticker import EngFormatter
 
 from .claims import paper_results
 from .records import Evidence
-from ..settings import checked
 
 # %% ../../nbs/results/06_pictures.ipynb #cf672859
 STYLE: Any = dict(sns.axes_style("whitegrid")) | {"text.parse_math": False}
@@ -88,11 +87,11 @@ def _audit(rows: pd.DataFrame, evidence: Evidence) -> Figure:
         rows.assign(method=rows.metric.str.replace("_", " "), metric="share"), {"share": f"{rows.method.iloc[0]} (%)"}
     )
 
-# %% ../../nbs/results/06_pictures.ipynb #48fb5b3d
+# %% ../../nbs/results/06_pictures.ipynb #5bbcbe40
 def _rounds(rows: pd.DataFrame, evidence: Evidence) -> Figure:
     ours = rows.query("split == 'unseen' and metric == 'success_micro'")
     figure, (left, right) = _panels(2, sharey=True, width_ratios=(3, 2))
-    steps, styles = [*ours.method[:-1], f"Round {checked(evidence.note['settings']).last_round}"], _styles()
+    steps, styles = ["Bootstrap", *(f"Round {number}" for number in range(1, len(ours)))], _styles()
     left.errorbar(steps, ours.value.tolist(), _spread(ours), capsize=3, **next(styles))
     for step, value, top in zip(steps, ours.value, ours.ci_high, strict=True):
         left.text(

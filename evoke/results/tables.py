@@ -54,14 +54,15 @@ def long_table(rows: pd.DataFrame) -> pd.DataFrame:
     columns = ["source", "backbone", "method", "metric", "value", "ci_low", "ci_high", "n", "seeds", "protocol"]
     return _with_the_papers(rows)[columns].astype({"n": "Int64", "seeds": "Int64"}).reset_index(drop=True)
 
-# %% ../../nbs/results/05_tables.ipynb #62a096f8
+# %% ../../nbs/results/05_tables.ipynb #2c52785c
 def _changes(attempt: Mapping[str, Any], profile: Mapping[str, Any]) -> str:
     ours, theirs = (checked(each).recipe() for each in (attempt["settings"], profile))
     return " ".join(f"{name}={shlex.quote(str(value))}" for name, value in ours.items() if value != theirs[name])
 
 
 def attempts_table(evidence: Evidence) -> pd.DataFrame:
-    games = {name: by_game(own) for name, own in evidence.episodes.groupby("method", sort=False)}
+    validation = evidence.episodes.query("split == 'validation'")
+    games = {name: by_game(own) for name, own in validation.groupby("method", sort=False)}
     rows = []
     for name, own in games.items():
         attempt, best = (

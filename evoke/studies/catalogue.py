@@ -6,12 +6,12 @@
 __all__ = ['UNTRAINED', 'BOOTSTRAP', 'EVOKE', 'SOURCE_ONLY', 'SOURCE_REPLAY', 'POSITIVE_SFT', 'DAGGER', 'DEMONSTRATIONS',
            'WORLD_MODEL', 'GRPO', 'EVOKE_THEN_GRPO', 'RENAMED', 'Method', 'Trial', 'catalogue', 'benchmark_of', 'owner']
 
-# %% ../../nbs/studies/09_catalogue.ipynb #146d39a3
+# %% ../../nbs/studies/09_catalogue.ipynb #4c40b638
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..pipeline import Pipeline, round_rates
+from ..pipeline import Pipeline
 from ..runs import Stage
 from ..settings import Settings
 from .explorer import explored
@@ -57,7 +57,7 @@ EVOKE_THEN_GRPO = Method("EVOKE + GRPO", lambda pipeline: grpo(pipeline, pipelin
 # The verbs that change an object, their adjectives, and the appliances.
 RENAMED = "take move open heat hot cool clean use microwave fridge sinkbasin desklamp floorlamp"
 
-# %% ../../nbs/studies/09_catalogue.ipynb #1d7d841f
+# %% ../../nbs/studies/09_catalogue.ipynb #107650ba
 def _competitors(settings: Settings) -> list[Trial]:
     names = {"policy": "Policy-favoured", "random": "Random", "least_likely": "Least likely"}
     names |= {"heuristic": "Heuristic"} if settings.competitors == "heuristic" else {}
@@ -91,18 +91,17 @@ def _chosen_goals(settings: Settings) -> list[Trial]:
 
 def catalogue(settings: Settings) -> dict[str, list[Trial]]:
     "The experiments, in the order in which they are run."
-    rounds = {n: Trial(Method(f"Round {n}", _after_round(n))) for n in range(1, settings.last_round)}
-    played = [rounds[n] for n in rounds if settings.played_rounds == "all" or not round_rates(settings, n)[1]]
+    rounds = [BOOTSTRAP, *(Method(f"Round {n}", _after_round(n)) for n in range(1, settings.last_round)), EVOKE]
     variants = [Trial(method) for method in (BOOTSTRAP, SOURCE_ONLY, SOURCE_REPLAY, POSITIVE_SFT, EVOKE)]
     rivals = BOOTSTRAP, GRPO, WORLD_MODEL, EVOKE, EVOKE_THEN_GRPO
     noisy = [Trial(Method(f"{n}% noise", _after_round(-1, noise=n / 100))) for n in (10, 30)]
     half = Method("Half other goals", _after_round(-1, goals="half"))
     elsewhere = [Trial(m, "test", measure) for measure in (None, paired) for m in (BOOTSTRAP, SOURCE_ONLY, EVOKE)]
     return {
-        "main": [Trial(BOOTSTRAP, "seen"), Trial(BOOTSTRAP), *played, Trial(EVOKE), Trial(EVOKE, "seen")],
+        "main": [Trial(BOOTSTRAP, "seen"), *map(Trial, rounds), Trial(EVOKE, "seen")],
         "controls": [Trial(method) for method in (BOOTSTRAP, DEMONSTRATIONS, DAGGER, EVOKE)],
         "ablation": variants,
-        "iteration": [Trial(BOOTSTRAP), *rounds.values(), Trial(EVOKE, shown_as=f"Round {settings.last_round}")],
+        "iteration": [*map(Trial, rounds[:-1]), Trial(EVOKE, shown_as=f"Round {settings.last_round}")],
         "execution": variants,
         "goal_pairs": [Trial(method, measure=paired) for method in (BOOTSTRAP, POSITIVE_SFT, EVOKE)],
         "probes": [Trial(UNTRAINED, measure=probed)],
