@@ -873,6 +873,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'evoke.settings.Settings._as_typed': ('plumbing/settings.html#settings._as_typed', 'evoke/settings.py'),
                                 'evoke.settings.Settings._each_seed_once': ( 'plumbing/settings.html#settings._each_seed_once',
                                                                              'evoke/settings.py'),
+                                'evoke.settings.Settings._late_pairs': ('plumbing/settings.html#settings._late_pairs', 'evoke/settings.py'),
                                 'evoke.settings.Settings.changed': ('plumbing/settings.html#settings.changed', 'evoke/settings.py'),
                                 'evoke.settings.Settings.changed_throughout': ( 'plumbing/settings.html#settings.changed_throughout',
                                                                                 'evoke/settings.py'),

@@ -96,7 +96,7 @@ def _growth(study: Study, policy: Policy) -> dict[str, float]:
 def _peak_gib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
-# %% ../nbs/speed/03_bench.ipynb #cc1b4fca
+# %% ../nbs/speed/03_bench.ipynb #0fad4558
 def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path) -> dict[str, Any]:
     study = Study(profile, overrides, runs, figures)
     if not isinstance(study.benchmark, Alfworld):
@@ -115,7 +115,9 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
     }
     report["second_load"] = {"seconds": seconds(lambda: Alfworld(study.settings, study.runs))}
     # Training is timed on whole observations, whatever the profile's own prompt.
-    whole = Study(profile, {**overrides, "prompt_format": "compact", "action_list": "none"}, runs, figures)
+    prompt = {"prompt_format": "compact", "action_list": "none"}
+    has_it = study.settings.changed(prompt) == study.settings
+    whole = study if has_it else Study(profile, {**overrides, **prompt}, runs, figures)
     print("growth")
     report["growth"] = _growth(whole, policy)
     report["memory"] = {"peak_gib": _peak_gib()}  # before any plain way has run

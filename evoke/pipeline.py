@@ -54,7 +54,7 @@ class Variant(Protocol):
     def inputs(self) -> dict[str, Any]: ...
     def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]: ...
 
-# %% ../nbs/16_pipeline.ipynb #93048d7e
+# %% ../nbs/16_pipeline.ipynb #5890011c
 @dataclass
 class Pipeline:
     settings: Settings
@@ -105,9 +105,10 @@ class Pipeline:
 
     def _collect(self, number: int, adapter: Stage) -> Stage:
         yardstick = self.rival.adapters()[number].parents[-1:] if self.rival else ()
+        this_round = self.settings.in_round(number)
 
         def build(folder: Path) -> dict[str, Any]:
-            settings, start = self.settings.in_round(number), self.adapter_path(adapter)
+            settings, start = this_round, self.adapter_path(adapter)
             for stage in yardstick:
                 tokens = self.runs.record(stage)["facts"]["tokens"]
                 settings = settings.changed({"round_tokens": tokens, "round_games": 10**6})
@@ -119,10 +120,7 @@ class Pipeline:
             write_preferences(folder / "preferences.jsonl", episodes)
             return facts
 
-        inputs = self.settings.in_round(number).part(CollectionSettings) | {
-            "round": number,
-            "rollout_batch": self.settings.rollout_batch,
-        }
+        inputs = this_round.part(CollectionSettings) | {"round": number, "rollout_batch": self.settings.rollout_batch}
         inputs |= self.settings.part(AnnotatorSettings) if self.settings.annotator == "model" else {}
         return Stage(
             "collect", f"round {number}: collect", inputs, build, (adapter, *yardstick), self._round_tokens / 4

@@ -138,7 +138,7 @@ class PlaySettings(Part):
     max_steps: Annotated[int, Field(ge=1, le=1000)]
     rollout_batch: Size
 
-# %% ../nbs/plumbing/02_settings.ipynb #1545bfab
+# %% ../nbs/plumbing/02_settings.ipynb #27115422
 _FIXED_FOR_A_RUN = {"annotator", "prediction_weight"}  # more than the collector reads these
 
 
@@ -205,9 +205,12 @@ class Settings(
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         return checked(dict(self) | dict(changes))
 
+    def _late_pairs(self) -> list[tuple[str, str]]:
+        return [change.partition("=")[::2] for change in self.late_changes.split()]
+
     def changed_throughout(self, changes: Mapping[str, Any]) -> "Settings":
         "With `changes` in the late rounds too."
-        late = [change for change in self.late_changes.split() if change.partition("=")[0] not in changes]
+        late = [f"{name}={value}" for name, value in self._late_pairs() if name not in changes]
         return self.changed({"late_changes": " ".join(late), **changes})
 
     @property
@@ -218,12 +221,12 @@ class Settings(
         "A late round collects under `late_changes`."
         if number <= self.rounds or not self.late_changes:
             return self
-        pairs = [change.partition("=")[::2] for change in self.late_changes.split()]
-        check_names(dict(pairs), set(CollectionSettings.model_fields) - _FIXED_FOR_A_RUN, "setting in late_changes")
-        if len(dict(pairs)) < len(pairs):
+        late = dict(pairs := self._late_pairs())
+        check_names(late, set(CollectionSettings.model_fields) - _FIXED_FOR_A_RUN, "setting in late_changes")
+        if len(late) < len(pairs):
             raise EvokeError(f"setting late_changes = {self.late_changes} names a setting twice")
         try:
-            return self.changed(dict(pairs) | {"late_changes": ""})
+            return self.changed(late | {"late_changes": ""})
         except EvokeError as error:
             raise EvokeError(f"in late_changes, {error}") from error
 
