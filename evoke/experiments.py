@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['hardware', 'protocol', 'Entry', 'Study']
 
-# %% ../nbs/18_experiments.ipynb #b18926bd
+# %% ../nbs/18_experiments.ipynb #123c30ca
 import os
 import platform
 from collections.abc import Mapping, Sequence
@@ -26,8 +26,8 @@ from .pipeline import Pipeline
 from .results.figures import draw
 from .results.records import RUN_KEY, Records, read_records, recorded_experiments, same_recipe, write_records
 from .runs import RunFolder, Stage, in_order
-from .settings import Settings, load_settings
-from .studies.catalogue import EVOKE, Method, Trial, catalogue, owner
+from .settings import Settings
+from .studies.catalogue import EVOKE, Method, Trial, catalogue, owner, settings_for, stands_apart
 from .studies.measures import rows_of
 
 # %% ../nbs/18_experiments.ipynb #1b30dbe0
@@ -82,13 +82,18 @@ class Entry(NamedTuple):
         labels = self.labels.items()
         return any(labels <= row.items() for row in rows)
 
-# %% ../nbs/18_experiments.ipynb #36f0ff8d
+# %% ../nbs/18_experiments.ipynb #1d091028
 class Study:
     def __init__(
-        self, profile: str, overrides: Mapping[str, Any], runs: str | Path, figures: str | Path = "figures"
+        self,
+        profile: str,
+        overrides: Mapping[str, Any],
+        runs: str | Path,
+        figures: str | Path = "figures",
+        experiment: str = "main",
     ) -> None:
-        self.profile, self.overrides = profile.lower(), dict(overrides)
-        self.settings = load_settings(profile, overrides)
+        self.profile, self.experiment = profile.lower(), experiment
+        self.settings = settings_for(experiment, profile, overrides)
         self.backbone = Backbone(self.settings)
         self.runs, self.folder = RunFolder(Path(runs)), Path(figures) / self.profile
         self.benchmark = open_benchmark(self.settings, self.runs)
@@ -113,40 +118,48 @@ class Study:
         bootstrap, *_, final = (pipeline := self.pipeline(seed)).adapters()
         return [questioned(pipeline, adapter) for adapter in (bootstrap, final) if self.benchmark.tasks("validation")]
 
-    def _entries(self, experiment: str, seed: int) -> list[tuple[str, Entry]]:
+    def _entries(self, seed: int) -> list[tuple[str, Entry]]:
         "Each with the experiment that stores it."
-        trials = catalogue(self.settings)[experiment]
-        return [(owner(self.settings, experiment, t), Entry.of(t, self.pipeline(seed, t.method))) for t in trials]
+        return [
+            (owner(self.settings, self.experiment, trial), Entry.of(trial, self.pipeline(seed, trial.method)))
+            for trial in catalogue(self.settings)[self.experiment]
+        ]
 
-    def _to_store(self, experiment: str, seed: int) -> dict[str, list[Entry]]:
-        entries, wanted = self._entries(experiment, seed), dict[str, list[Entry]]()
-        lent = {name: self._stored(name, whole=False).episodes for name in {name for name, _ in entries} - {experiment}}
+    def _to_store(self, seed: int) -> dict[str, list[Entry]]:
+        entries, wanted = self._entries(seed), dict[str, list[Entry]]()
+        lenders = {name for name, _ in entries} - {self.experiment}
+        lent = {name: self._stored(name, whole=False).episodes for name in lenders}
         for name, entry in entries:
-            if name == experiment or not entry.is_among(lent[name]):
+            if name == self.experiment or not entry.is_among(lent[name]):
                 wanted.setdefault(name, []).append(entry)
         return wanted
 
-    def stages(self, experiment: str, seed: int) -> list[Stage]:
-        "All that `experiment` needs under `seed`, parents first."
-        own = [entry.stage for entries in self._to_store(experiment, seed).values() for entry in entries]
-        return in_order(
-            own + (self.examinations(seed) if (experiment, seed) == ("main", self.settings.seeds[0]) else [])
-        )
+    def stages(self, seed: int) -> list[Stage]:
+        "All that the experiment needs under `seed`, parents first."
+        own = [entry.stage for entries in self._to_store(seed).values() for entry in entries]
+        examined = (self.experiment, seed) == ("main", self.settings.seeds[0])
+        return in_order(own + (self.examinations(seed) if examined else []))
 
-    def publish(self, experiment: str) -> pd.DataFrame:
+    def publish(self) -> pd.DataFrame:
         "Run what is missing, write the records, the table and the picture, and return the experiment's figures."
         for seed in self.settings.seeds:
-            self.runs.run(*(stages := self.stages(experiment, seed)))
+            self.runs.run(*(stages := self.stages(seed)))
             with writing(self.folder), FileLock(self.folder / ".lock"):
-                wanted = self._to_store(experiment, seed)
-                for name in set(wanted) - {experiment}:
+                wanted = self._to_store(seed)
+                for name in set(wanted) - {self.experiment}:
                     self._lend(name, wanted[name])
-                self._store(experiment, seed, wanted.get(experiment, []), stages)
-        return draw(self.folder, only=experiment)
+                self._store(seed, wanted.get(self.experiment, []), stages)
+        return draw(self.folder, only=self.experiment)
+
+    @property
+    def _note(self) -> dict[str, Any]:
+        note = {"profile": self.profile, "settings": self.settings.model_dump()}
+        apart = stands_apart(self.settings, self.experiment)
+        return note | ({"recipe": self.settings.comparison_profile} if apart else {})
 
     def _stored(self, experiment: str, whole: bool) -> Records:
         "An experiment's records if they are of this recipe, and otherwise empty ones."
-        note = {"profile": self.profile, "settings": self.settings.model_dump(), "seeds": [], "stages": {}}
+        note = self._note | {"seeds": [], "stages": {}}
         if experiment in recorded_experiments(self.folder):
             records = read_records(self.folder, experiment)
             if same_recipe(records.note, note, whole):
@@ -169,7 +182,8 @@ class Study:
         rows = [row for entry in entries for row in entry.rows(experiment)]
         write_records(self.folder, experiment, old._replace(episodes=[*old.episodes, *rows]))
 
-    def _store(self, experiment: str, seed: int, entries: Sequence[Entry], stages: Sequence[Stage]) -> None:
+    def _store(self, seed: int, entries: Sequence[Entry], stages: Sequence[Stage]) -> None:
+        experiment = self.experiment
         old, tables = self._stored(experiment, whole=any(entry.trial.measure for entry in entries)), []
         for rows, measured in ((old.episodes, False), (old.measurements, True)):
             new = [row for entry in entries if bool(entry.trial.measure) == measured for row in entry.rows(experiment)]
@@ -177,11 +191,11 @@ class Study:
         uses = [
             {"experiment": name, "as": entry.trial.shown_as or entry.trial.method.name}
             | {key: entry.labels[key] for key in RUN_KEY}
-            for name, entry in self._entries(experiment, seed)
+            for name, entry in self._entries(seed)
             if not entry.trial.measure
         ]
         seeds, first = sorted({*old.note["seeds"], seed}), old.note["settings"]["seeds"][0]
         earlier = {name: brief for name, brief in old.note["stages"].items() if brief.get("seed", first) != seed}
-        note = {"profile": self.profile, "settings": self.settings.model_dump(), "seeds": seeds, "uses": uses}
+        note = self._note | {"seeds": seeds, "uses": uses}
         note |= {"hardware": hardware(self.backbone.device), "stages": earlier | self.briefs(stages, seed)}
         write_records(self.folder, experiment, Records(note, *tables))

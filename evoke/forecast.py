@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['tokens_a_second', 'forecast']
 
-# %% ../nbs/plumbing/12_forecast.ipynb #049d3db5
+# %% ../nbs/plumbing/12_forecast.ipynb #1561386a
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from transformers import AutoModelForCausalLM
 from .experiments import Study
 from .files import EvokeError
 from .models import Backbone
-from .studies.catalogue import benchmark_of
+from .settings import Settings
+from .studies.catalogue import settings_for
 from .timing import matrix_gflops
 
-# %% ../nbs/plumbing/12_forecast.ipynb #e16a3927
+# %% ../nbs/plumbing/12_forecast.ipynb #4ec6545b
 def tokens_a_second(backbone: Backbone) -> float:
     with torch.device("meta"):
         weights = AutoModelForCausalLM.from_config(backbone.config).num_parameters()
@@ -33,19 +34,20 @@ def forecast(
     profile: str, names: Sequence[str], overrides: Mapping[str, str], runs: Path, figures: Path
 ) -> Iterator[str]:
     "A line for each experiment and for each stage that it would compute. A stage that two share counts once."
-    studies, counted, rate = dict[str, Study](), dict[str, float](), 0.0
+    studies, counted, rate = dict[Settings, Study](), dict[str, float](), 0.0
     for name in names:
         try:
-            if (benchmark := benchmark_of(name)) not in studies:
-                studies[benchmark] = Study(profile, {**overrides, "benchmark": benchmark}, runs, figures)
+            if (settings := settings_for(name, profile, overrides)) not in studies:  # opening the games is slow
+                studies[settings] = Study(profile, overrides, runs, figures, name)
         except EvokeError as error:
             if name == names[0]:
                 raise
             yield f"{name}: would stop here, since {error}"
             continue
-        study = studies[benchmark]
+        study = studies[settings]
+        study.experiment = name
         rate = rate or tokens_a_second(study.backbone)
-        needed = {stage.name: stage for seed in study.settings.seeds for stage in study.stages(name, seed)}
+        needed = {stage.name: stage for seed in study.settings.seeds for stage in study.stages(seed)}
         new = {
             key: stage for key, stage in needed.items() if key not in counted and not study.runs.path(stage).exists()
         }

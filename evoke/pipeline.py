@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['round_rates', 'Variant', 'Pipeline']
 
-# %% ../nbs/16_pipeline.ipynb #cd11f3a7
+# %% ../nbs/16_pipeline.ipynb #79c34b18
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from .benchmark import Benchmark
 from .collection import demonstration
@@ -44,17 +44,24 @@ def round_rates(settings: Settings, number: int) -> tuple[float, float]:
     step = rate / rounds
     return step * (rounds - number + 1), step * (rounds - number)
 
-# %% ../nbs/16_pipeline.ipynb #05671b5b
-class Variant(Protocol):
-    @property
-    def ranking(self) -> bool: ...
-    @property
-    def share(self) -> float: ...
-    @property
-    def inputs(self) -> dict[str, Any]: ...
-    def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]: ...
+# %% ../nbs/16_pipeline.ipynb #a074304e
+@dataclass(frozen=True)
+class Variant:
+    ranking: bool = True  # or else the positives are imitated
+    share: float = 1  # of the labelled states
 
-# %% ../nbs/16_pipeline.ipynb #5890011c
+    @property
+    def inputs(self) -> dict[str, Any]:
+        "What it adds to a stage's name."
+        return {} if self == type(self)() else {"selection": asdict(self)}
+
+    def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]:
+        return list(episodes)
+
+
+_ALL_DATA = Variant()
+
+# %% ../nbs/16_pipeline.ipynb #14df3ca1
 @dataclass
 class Pipeline:
     settings: Settings
@@ -64,14 +71,14 @@ class Pipeline:
     seed: int
     rival: "Pipeline | None" = None  # if given, each round collects as many tokens as the rival's did
 
-    def adapters(self, selection: Variant | None = None) -> list[Stage]:
+    def adapters(self, selection: Variant = _ALL_DATA) -> list[Stage]:
         "The stages that end in an adapter: the bootstrap, then each round, on all of EVOKE's data or a `selection`."
         evoke, data = [self._bootstrap()], list[Stage]()
         chosen = evoke[:]
         for number in range(1, self.settings.last_round + 1):
             data.append(self._collect(number, evoke[-1]))
             used = data[:] if self.settings.aggregate else data[-1:]
-            evoke.append(self._rank(number, evoke[-1], used, None))
+            evoke.append(self._rank(number, evoke[-1], used, _ALL_DATA))
             chosen.append(self._rank(number, chosen[-1], used, selection))
         return chosen
 
@@ -126,9 +133,8 @@ class Pipeline:
             "collect", f"round {number}: collect", inputs, build, (adapter, *yardstick), self._round_tokens / 4
         )
 
-    def _rank(self, number: int, adapter: Stage, data: Sequence[Stage], selection: Variant | None) -> Stage:
-        imitates = selection and not selection.ranking
-        settings = self.settings.changed({"imitation_weight": 1}) if imitates else self.settings
+    def _rank(self, number: int, adapter: Stage, data: Sequence[Stage], selection: Variant) -> Stage:
+        settings = self.settings if selection.ranking else self.settings.changed({"imitation_weight": 1})
         rates, epochs = round_rates(settings, number), settings.first_round_epochs if number == 1 else 1
 
         def build(folder: Path) -> dict[str, Any]:
@@ -137,7 +143,7 @@ class Pipeline:
             ]
             training = partial(
                 train_ranking,
-                episodes=selection(episodes, self.seed) if selection else episodes,
+                episodes=selection(episodes, self.seed),
                 settings=settings,
                 seed=(self.seed + number) % 2**32,
                 folder=folder,
@@ -146,9 +152,8 @@ class Pipeline:
             )
             return train_adapter(self.backbone, self.adapter_path(adapter), self.seed, training)
 
-        inputs = settings.part(LossSettings) | {"rates": rates, "epochs": epochs}
-        inputs |= selection.inputs if selection else {}
-        work = self._round_tokens * len(data) * epochs * (selection.share if selection else 1)
+        inputs = settings.part(LossSettings) | {"rates": rates, "epochs": epochs} | selection.inputs
+        work = self._round_tokens * len(data) * epochs * selection.share
         return Stage("rank", f"round {number}: train", inputs, build, (adapter, *data), work)
 
     def _tokens(self, decisions: int) -> int:

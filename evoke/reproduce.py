@@ -27,7 +27,7 @@ def check_parameters(declared: Iterable[str], namespace: Mapping[str, Any]) -> N
     added = [name for name in namespace if not name.startswith("_") and name != check_parameters.__name__]
     check_names(added, declared, "parameter")
 
-# %% ../nbs/plumbing/05_reproduce.ipynb #8782780a
+# %% ../nbs/plumbing/05_reproduce.ipynb #44a93043
 EXPERIMENTS = (
     *("main", "controls", "ablation", "iteration", "execution", "goal_pairs", "probes", "explorer", "competitors"),
     *("fixed_budget", "data_efficiency", "elicitation", "chosen_goals", "label_audit", "label_noise", "baselines"),
@@ -40,7 +40,8 @@ def chosen_experiments(profile: str, only: list[str], overrides: Mapping[str, st
     check_names(only := [name.lower() for name in only], EXPERIMENTS, "experiment")
     if "benchmark" in overrides:
         raise EvokeError("setting benchmark: each experiment has its own; use --only webshop or --only search")
-    load_settings(profile, overrides)
+    if other := load_settings(profile, overrides).comparison_profile:
+        load_settings(other, overrides)
     return only or list(EXPERIMENTS)
 
 

@@ -138,7 +138,7 @@ class PlaySettings(Part):
     max_steps: Annotated[int, Field(ge=1, le=1000)]
     rollout_batch: Size
 
-# %% ../nbs/plumbing/02_settings.ipynb #27115422
+# %% ../nbs/plumbing/02_settings.ipynb #459f44e2
 _FIXED_FOR_A_RUN = {"annotator", "prediction_weight"}  # more than the collector reads these
 
 
@@ -176,6 +176,7 @@ class Settings(
     late_rounds: Annotated[int, Field(ge=0, le=100)] = 0
     late_rate: Rate = 1e-5
     late_changes: str = ""
+    comparison_profile: str = ""
     seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
 
     @field_validator("*", mode="before")
@@ -233,13 +234,13 @@ class Settings(
     def recipe(self, whole: bool = True) -> dict[str, Any]:
         "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."
         parts = (MachineSettings,) if whole else (MachineSettings, GrpoSettings, StudySizes)
-        free = {"seeds", "precision", "device", "rollout_batch", "max_context"}
+        free = {"seeds", "precision", "device", "rollout_batch", "max_context", "comparison_profile"}
         free |= {name for part in parts for name in part.model_fields}
         return self.model_dump(
             exclude=free | set(AnnotatorSettings.model_fields if not whole and self.annotator == "oracle" else ())
         )
 
-# %% ../nbs/plumbing/02_settings.ipynb #98d6c670
+# %% ../nbs/plumbing/02_settings.ipynb #22127cbd
 def check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:
     "Refuse the first of `names` that is not `known`, and name the nearest that is."
     known = list(known)
@@ -270,6 +271,8 @@ def load_settings(profile: str, overrides: Mapping[str, Any] | None = None, path
         unused.remove(profile)  # a circle of profiles ends as an unknown one
         lineage.insert(0, profile)
         profile = sections[profile].pop("inherits", "")
+    for ancestor in lineage[:-1]:  # or a profile's comparisons would ignore what it changes
+        sections[ancestor].pop("comparison_profile", None)
     given = {name.strip().lower(): value for name, value in (overrides or {}).items()}
 
     def values(names: Iterable[str]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from evoke.results.figures import draw
 from evoke.results.pictures import PICTURES
 from evoke.results.records import read_records, recorded_experiments
 from evoke.settings import load_settings
-from evoke.studies.catalogue import DAGGER, DEMONSTRATIONS, RENAMED, catalogue
+from evoke.studies.catalogue import DAGGER, DEMONSTRATIONS, RENAMED, catalogue, settings_for
 from evoke.studies.selection import Selection
 
 SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4}
@@ -97,16 +97,36 @@ def test_late_rounds_go_on_from_the_others_under_their_own_settings(copy):
 
 
 def test_another_seed_adds_to_the_records(copy):
-    summary = Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures").publish("fixed_budget")
+    summary = Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures", "fixed_budget").publish()
     assert set(summary.seeds) == {2}
     assert set(draw(copy / "figures/smoke", only="ablation").seeds) == {1}  # it only lent one run
 
 
 def test_runs_of_another_recipe_are_not_compared(copy, capsys):
     before = read_records(folder := copy / "figures/smoke", "ablation")
-    Study("smoke", SMALL | {"lam": 1}, copy / "runs", copy / "figures").publish("main")
+    Study("smoke", SMALL | {"lam": 1}, copy / "runs", copy / "figures").publish()
     assert "ablation" not in set(draw(folder).experiment) and "ablation is left out" in capsys.readouterr().out
     assert not (folder / "ablation.png").exists() and read_records(folder, "ablation") == before
+
+
+def test_comparisons_under_another_profile_have_their_own_evoke_and_leave_main_alone(copy):
+    before = read_records(folder := copy / "figures/smoke", "main")
+    # This is `smoke` under another name, with another loss.
+    overrides = load_settings("smoke", SMALL | {"lam": 1, "comparison_profile": "demo"}).model_dump()
+    Study("smoke", overrides, copy / "runs", copy / "figures", "label_noise").publish()
+    note = read_records(folder, "label_noise").note
+    assert note["recipe"] == "demo" and note["uses"][0]["experiment"] == "controls"
+    assert read_records(folder, "main") == before and {"main", "label_noise"} <= set(draw(folder).experiment)
+
+
+def test_only_the_comparisons_of_the_profile_that_names_another_leave_it():
+    def recipe(experiment, profile, **overrides):
+        return settings_for(experiment, profile, overrides).recipe()
+
+    assert recipe("ablation", "laptop", tau=2) == recipe("main", "short", tau=2) != recipe("main", "laptop", tau=2)
+    assert recipe("ablation", "laptop", comparison_profile="") == recipe("iteration", "laptop")
+    assert recipe("ablation", "demo") == recipe("main", "demo")
+    assert recipe("webshop", "laptop") == load_settings("laptop", {"benchmark": "webshop"}).recipe()
 
 
 @pytest.mark.parametrize("name", ["measurements/probes.jsonl.gz", "episodes/ablation.jsonl.gz", "runs/main.json"])

@@ -149,7 +149,7 @@ _MEASURES: dict[str, Callable[[pd.DataFrame], Iterator[Row]]] = {
     "cost": _cost_rows,
 }
 
-# %% ../../nbs/results/03_summaries.ipynb #0143c6c4
+# %% ../../nbs/results/03_summaries.ipynb #080eeb6c
 _PAPERS_METRICS = {"webshop": {"success_micro": "success"}, "search": {"success_macro": "accuracy_mean_of_7"}}
 
 
@@ -175,8 +175,6 @@ def summary_of(evidence: Evidence) -> pd.DataFrame:
         if measure in _MEASURES:
             rows += _MEASURES[measure](own.assign(experiment=measure if elsewhere else experiment))
     summary = pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
-    return (
-        summary.assign(note="A tiny random model: these figures mean nothing.")
-        if note["settings"]["weights"] == "tiny"
-        else summary
-    )
+    if note["settings"]["weights"] == "tiny":
+        return summary.assign(note="A tiny random model: these figures mean nothing.")
+    return summary.assign(note=f"The {note['recipe']} recipe, not the headline's.") if "recipe" in note else summary

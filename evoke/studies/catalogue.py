@@ -4,16 +4,17 @@
 
 # %% auto #0
 __all__ = ['UNTRAINED', 'BOOTSTRAP', 'EVOKE', 'SOURCE_ONLY', 'SOURCE_REPLAY', 'POSITIVE_SFT', 'DAGGER', 'DEMONSTRATIONS',
-           'WORLD_MODEL', 'GRPO', 'EVOKE_THEN_GRPO', 'RENAMED', 'Method', 'Trial', 'catalogue', 'benchmark_of', 'owner']
+           'WORLD_MODEL', 'GRPO', 'EVOKE_THEN_GRPO', 'RENAMED', 'Method', 'Trial', 'catalogue', 'stands_apart',
+           'settings_for', 'owner']
 
-# %% ../../nbs/studies/09_catalogue.ipynb #4c40b638
+# %% ../../nbs/studies/09_catalogue.ipynb #33460c9b
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..pipeline import Pipeline
 from ..runs import Stage
-from ..settings import Settings
+from ..settings import Settings, load_settings
 from .explorer import explored
 from .grpo import grpo
 from .measures import Measure, audited, costed, paired, probed
@@ -57,7 +58,7 @@ EVOKE_THEN_GRPO = Method("EVOKE + GRPO", lambda pipeline: grpo(pipeline, pipelin
 # The verbs that change an object, their adjectives, and the appliances.
 RENAMED = "take move open heat hot cool clean use microwave fridge sinkbasin desklamp floorlamp"
 
-# %% ../../nbs/studies/09_catalogue.ipynb #107650ba
+# %% ../../nbs/studies/09_catalogue.ipynb #6ce3d998
 def _competitors(settings: Settings) -> list[Trial]:
     names = {"policy": "Policy-favoured", "random": "Random", "least_likely": "Least likely"}
     names |= {"heuristic": "Heuristic"} if settings.competitors == "heuristic" else {}
@@ -118,14 +119,30 @@ def catalogue(settings: Settings) -> dict[str, list[Trial]]:
         "search": [*elsewhere, Trial(UNTRAINED, "test", probed)],
     }
 
+# %% ../../nbs/studies/09_catalogue.ipynb #3897f680
+_NO_VARIANTS = ("main", "iteration", "probes", "label_audit")
+_ELSEWHERE = ("webshop", "search")
 
-def benchmark_of(experiment: str) -> str:
-    return experiment if experiment in ("webshop", "search") else "alfworld"
+
+def stands_apart(settings: Settings, experiment: str) -> bool:
+    "Whether it runs under the `comparison_profile`."
+    return bool(settings.comparison_profile) and experiment not in (*_NO_VARIANTS, *_ELSEWHERE)
+
+
+def settings_for(experiment: str, profile: str, overrides: Mapping[str, Any]) -> Settings:
+    if experiment in _ELSEWHERE:
+        overrides = {**overrides, "benchmark": experiment}
+    if not stands_apart(settings := load_settings(profile, overrides), experiment):
+        return settings
+    return load_settings(settings.comparison_profile, {**overrides, "comparison_profile": settings.comparison_profile})
 
 
 def owner(settings: Settings, experiment: str, trial: Trial) -> str:
     "The experiment whose records hold a trial of `experiment`."
-    kin = {
-        name: trials for name, trials in catalogue(settings).items() if benchmark_of(name) == benchmark_of(experiment)
-    }
-    return experiment if trial.measure else next(name for name in kin if trial[:3] in [each[:3] for each in kin[name]])
+    if trial.measure or experiment in _ELSEWHERE:
+        return experiment
+    return next(
+        name
+        for name, trials in catalogue(settings).items()
+        if stands_apart(settings, name) == stands_apart(settings, experiment) and trial[:3] in [t[:3] for t in trials]
+    )

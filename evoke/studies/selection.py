@@ -5,32 +5,26 @@
 # %% auto #0
 __all__ = ['Selection']
 
-# %% ../../nbs/studies/02_selection.ipynb #79e81e0b
+# %% ../../nbs/studies/02_selection.ipynb #789179ce
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import cycle
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
+from ..pipeline import Variant
 from ..preferences import Group, LabelledEpisode, LabelledState
 
-# %% ../../nbs/studies/02_selection.ipynb #a4849076
+# %% ../../nbs/studies/02_selection.ipynb #29198055
 def _count_groups(episode: LabelledEpisode) -> int:
     return sum(len(state.groups) for state in episode.states)
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selection(Variant):
     goals: Literal["all", "original", "half"] = "all"
     replay: bool = False
-    ranking: bool = True
-    share: float = 1
     noise: float = 0
-
-    @property
-    def inputs(self) -> dict[str, Any]:
-        "What it adds to a stage's name. Selecting everything is EVOKE itself."
-        return {} if self == Selection() else {"selection": asdict(self)}
 
     def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]:
         chosen = [each for episode in episodes if (each := self._episode(episode, seed)).states]
