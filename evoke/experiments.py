@@ -82,7 +82,7 @@ class Entry(NamedTuple):
         labels = self.labels.items()
         return any(labels <= row.items() for row in rows)
 
-# %% ../nbs/18_experiments.ipynb #1d091028
+# %% ../nbs/18_experiments.ipynb #d9fd7b2c
 class Study:
     def __init__(
         self,
@@ -159,7 +159,7 @@ class Study:
 
     def _stored(self, experiment: str, whole: bool) -> Records:
         "An experiment's records if they are of this recipe, and otherwise empty ones."
-        note = self._note | {"seeds": [], "stages": {}}
+        note: dict[str, Any] = self._note | {"seeds": [], "stages": {}}
         if experiment in recorded_experiments(self.folder):
             records = read_records(self.folder, experiment)
             if same_recipe(records.note, note, whole):
