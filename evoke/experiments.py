@@ -24,10 +24,18 @@ from .files import writing
 from .models import Backbone
 from .pipeline import Pipeline
 from .results.figures import draw
-from .results.records import RUN_KEY, Records, read_records, recorded_experiments, same_recipe, write_records
+from evoke.results.records import (
+    RUN_KEY,
+    Records,
+    copy_borrowed,
+    read_records,
+    recorded_experiments,
+    same_recipe,
+    write_records,
+)
 from .runs import RunFolder, Stage, in_order
 from .settings import Settings
-from .studies.catalogue import EVOKE, Method, Trial, catalogue, owner, settings_for, stands_apart
+from .studies.catalogue import EVOKE, Method, Trial, catalogue, settings_for, stands_apart
 from .studies.measures import rows_of
 
 # %% ../nbs/18_experiments.ipynb #1b30dbe0
@@ -78,10 +86,6 @@ class Entry(NamedTuple):
             for row in outcomes_of(self.pipeline, self.stage.parents[0])
         ]
 
-    def is_among(self, rows: Sequence[Mapping[str, Any]]) -> bool:
-        labels = self.labels.items()
-        return any(labels <= row.items() for row in rows)
-
 # %% ../nbs/18_experiments.ipynb #d9fd7b2c
 class Study:
     def __init__(
@@ -118,25 +122,13 @@ class Study:
         bootstrap, *_, final = (pipeline := self.pipeline(seed)).adapters()
         return [questioned(pipeline, adapter) for adapter in (bootstrap, final) if self.benchmark.tasks("validation")]
 
-    def _entries(self, seed: int) -> list[tuple[str, Entry]]:
-        "Each with the experiment that stores it."
-        return [
-            (owner(self.settings, self.experiment, trial), Entry.of(trial, self.pipeline(seed, trial.method)))
-            for trial in catalogue(self.settings)[self.experiment]
-        ]
-
-    def _to_store(self, seed: int) -> dict[str, list[Entry]]:
-        entries, wanted = self._entries(seed), dict[str, list[Entry]]()
-        lenders = {name for name, _ in entries} - {self.experiment}
-        lent = {name: self._stored(name, whole=False).episodes for name in lenders}
-        for name, entry in entries:
-            if name == self.experiment or not entry.is_among(lent[name]):
-                wanted.setdefault(name, []).append(entry)
-        return wanted
+    def _entries(self, seed: int) -> list[Entry]:
+        trials = catalogue(self.settings)[self.experiment]
+        return [Entry.of(trial, self.pipeline(seed, trial.method)) for trial in trials]
 
     def stages(self, seed: int) -> list[Stage]:
         "All that the experiment needs under `seed`, parents first."
-        own = [entry.stage for entries in self._to_store(seed).values() for entry in entries]
+        own = [entry.stage for entry in self._entries(seed)]
         examined = (self.experiment, seed) == ("main", self.settings.seeds[0])
         return in_order(own + (self.examinations(seed) if examined else []))
 
@@ -145,10 +137,8 @@ class Study:
         for seed in self.settings.seeds:
             self.runs.run(*(stages := self.stages(seed)))
             with writing(self.folder), FileLock(self.folder / ".lock"):
-                wanted = self._to_store(seed)
-                for name in set(wanted) - {self.experiment}:
-                    self._lend(name, wanted[name])
-                self._store(seed, wanted.get(self.experiment, []), stages)
+                copy_borrowed(self.folder)
+                self._store(seed, self._entries(seed), stages)
         return draw(self.folder, only=self.experiment)
 
     @property
@@ -157,11 +147,11 @@ class Study:
         apart = stands_apart(self.settings, self.experiment)
         return note | ({"recipe": self.settings.comparison_profile} if apart else {})
 
-    def _stored(self, experiment: str, whole: bool) -> Records:
-        "An experiment's records if they are of this recipe, and otherwise empty ones."
+    def _stored(self, whole: bool) -> Records:
+        "The experiment's records if they are of this recipe, and otherwise empty ones."
         note: dict[str, Any] = self._note | {"seeds": [], "stages": {}}
-        if experiment in recorded_experiments(self.folder):
-            records = read_records(self.folder, experiment)
+        if self.experiment in recorded_experiments(self.folder):
+            records = read_records(self.folder, self.experiment)
             if same_recipe(records.note, note, whole):
                 return records
         return Records(note)
@@ -176,22 +166,16 @@ class Study:
             briefs[stage.name] |= {"facts": facts, "seed": seed, "hardware": hardware(self.backbone.device)}
         return briefs
 
-    def _lend(self, experiment: str, entries: Sequence[Entry]) -> None:
-        "Add episodes to an experiment that has not been run for their seed."
-        old = self._stored(experiment, whole=False)
-        rows = [row for entry in entries for row in entry.rows(experiment)]
-        write_records(self.folder, experiment, old._replace(episodes=[*old.episodes, *rows]))
-
     def _store(self, seed: int, entries: Sequence[Entry], stages: Sequence[Stage]) -> None:
         experiment = self.experiment
-        old, tables = self._stored(experiment, whole=any(entry.trial.measure for entry in entries)), []
+        old, tables = self._stored(whole=any(entry.trial.measure for entry in entries)), []
         for rows, measured in ((old.episodes, False), (old.measurements, True)):
             new = [row for entry in entries if bool(entry.trial.measure) == measured for row in entry.rows(experiment)]
             tables.append(sorted([*(row for row in rows if row["seed"] != seed), *new], key=lambda row: row["seed"]))
         uses = [
-            {"experiment": name, "as": entry.trial.shown_as or entry.trial.method.name}
+            {"experiment": experiment, "as": entry.trial.shown_as or entry.trial.method.name}
             | {key: entry.labels[key] for key in RUN_KEY}
-            for name, entry in self._entries(seed)
+            for entry in entries
             if not entry.trial.measure
         ]
         seeds, first = sorted({*old.note["seeds"], seed}), old.note["settings"]["seeds"][0]

@@ -69,10 +69,12 @@ def test_every_experiment_has_rows_a_table_and_a_picture(finished):
     assert set(pd.read_csv(folder / "claims.csv").query("experiment == 'ablation'").verdict) == {"unclear"}
 
 
-def test_an_episode_is_stored_once_and_a_bootstrap_trained_once(finished):
+def test_experiments_share_their_games_and_their_bootstrap(finished):
     folder = finished / "figures/smoke"
     episodes = pd.DataFrame(row for name in recorded_experiments(folder) for row in read_records(folder, name).episodes)
-    assert not episodes.duplicated(["benchmark", "split", "backbone", "method", "protocol", "seed", "task"]).any()
+    run_key = ["benchmark", "split", "backbone", "method", "protocol", "seed"]
+    assert not episodes.duplicated(["experiment", *run_key, "task"]).any()
+    assert len(list(finished.glob("runs/play-*"))) <= len(episodes.drop_duplicates(run_key))
     assert len(list(finished.glob("runs/bootstrap-*"))) == 4  # one a benchmark, and one in nonsense words
 
 
@@ -99,14 +101,14 @@ def test_late_rounds_go_on_from_the_others_under_their_own_settings(copy):
 def test_another_seed_adds_to_the_records(copy):
     summary = Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures", "fixed_budget").publish()
     assert set(summary.seeds) == {2}
-    assert set(draw(copy / "figures/smoke", only="ablation").seeds) == {1}  # it only lent one run
+    assert set(draw(copy / "figures/smoke", only="ablation").seeds) == {1}
 
 
-def test_runs_of_another_recipe_are_not_compared(copy, capsys):
-    before = read_records(folder := copy / "figures/smoke", "ablation")
+def test_a_run_of_another_recipe_changes_no_other_table(copy):
+    before = draw(folder := copy / "figures/smoke", only="ablation")
     Study("smoke", SMALL | {"lam": 1}, copy / "runs", copy / "figures").publish()
-    assert "ablation" not in set(draw(folder).experiment) and "ablation is left out" in capsys.readouterr().out
-    assert not (folder / "ablation.png").exists() and read_records(folder, "ablation") == before
+    assert read_records(folder, "main").note["settings"]["lam"] == 1
+    assert draw(folder, only="ablation").equals(before)
 
 
 def test_comparisons_under_another_profile_have_their_own_evoke_and_leave_main_alone(copy):
@@ -115,7 +117,7 @@ def test_comparisons_under_another_profile_have_their_own_evoke_and_leave_main_a
     overrides = load_settings("smoke", SMALL | {"lam": 1, "comparison_profile": "demo"}).model_dump()
     Study("smoke", overrides, copy / "runs", copy / "figures", "label_noise").publish()
     note = read_records(folder, "label_noise").note
-    assert note["recipe"] == "demo" and note["uses"][0]["experiment"] == "controls"
+    assert note["recipe"] == "demo" and note["settings"]["lam"] == 1
     assert read_records(folder, "main") == before and {"main", "label_noise"} <= set(draw(folder).experiment)
 
 

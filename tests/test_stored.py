@@ -4,13 +4,17 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
-from evoke.files import read_json
+import pytest
+
+from evoke.files import EvokeError, read_json
 from evoke.pipeline import Pipeline
 from evoke.preferences import read_preferences
 from evoke.results.figures import draw
+from evoke.results.records import copy_borrowed, read_records, write_records
 from evoke.settings import load_settings
 
 FORMAT_1 = Path(__file__).parent / "stored/format-1"
+BORROWING = Path(__file__).parent / "stored/format-1-borrowing"  # `fixed_budget` points at a run in `ablation`
 
 
 def test_preferences():
@@ -30,6 +34,29 @@ def test_records(tmp_path):
         ["unseen", "Round 1", 6],
         ["unseen", "EVOKE", 6],
     ]
+
+
+def rerun_with_another_loss(folder, experiment):
+    note = (records := read_records(folder, experiment)).note
+    write_records(folder, experiment, records._replace(note=note | {"settings": note["settings"] | {"lam": 1}}))
+
+
+def test_borrowed_episodes_are_copied_and_outlive_their_lender(tmp_path):
+    before = draw(folder := shutil.copytree(BORROWING, tmp_path / "smoke"), only="fixed_budget")
+    assert set(before.method) == {"Half other goals", "Original goals"}
+    copy_borrowed(folder)
+    copy_borrowed(folder)
+    rerun_with_another_loss(folder, "ablation")
+    assert draw(folder, only="fixed_budget").equals(before)
+
+
+def test_borrowed_episodes_of_another_recipe_are_neither_copied_nor_compared(tmp_path):
+    before = read_records(folder := shutil.copytree(BORROWING, tmp_path / "smoke"), "fixed_budget")
+    rerun_with_another_loss(folder, "ablation")
+    copy_borrowed(folder)
+    assert read_records(folder, "fixed_budget") == before
+    with pytest.raises(EvokeError, match="fixed_budget lacks runs"):
+        draw(folder, only="fixed_budget")
 
 
 def test_a_run_folders_stages_are_still_found_by_their_names():

@@ -83,6 +83,8 @@ def _draw_experiment(folder: Path, evidence: Evidence) -> pd.DataFrame:
 def draw(folder: Path, only: str | None = None) -> pd.DataFrame:
     "Write all that the records in a profile's `folder` give, and return the summary; or `only` one experiment's part."
     evidence, left_out = load_evidence(folder)
+    if only in left_out:
+        raise EvokeError(f"{only} lacks runs: repeat it with each seed that {folder}/runs/{only}.json lists")
     if not evidence:
         raise EvokeError(f"no records in {folder}: run `evoke reproduce --profile {folder.name}` first")
     if only:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RECORD_FORMAT', 'Rows', 'RUN_KEY', 'Records', 'write_records', 'recorded_experiments', 'read_records', 'Evidence',
-           'same_recipe', 'load_evidence']
+           'same_recipe', 'copy_borrowed', 'load_evidence']
 
 # %% ../../nbs/results/01_records.ipynb #5b40e047
 import gzip
@@ -88,26 +88,43 @@ def same_recipe(first: Mapping[str, Any], second: Mapping[str, Any], whole: bool
     return checked(first["settings"]).recipe(whole) == checked(second["settings"]).recipe(whole)
 
 
+def _episodes_of(use: Mapping[str, str], seeds: Sequence[int], owner: Records) -> Rows:
+    return [row for row in owner.episodes if row["seed"] in seeds and all(row[key] == use[key] for key in RUN_KEY)]
+
+
 def _used_episodes(records: Records, stored: Mapping[str, Records]) -> Rows | None:
     note, used = records.note, list[Mapping[str, Any]]()
     if "uses" not in note:
         return records.episodes
     for use in note["uses"]:
-        owner = stored[use["experiment"]]
-        rows = [
-            row for row in owner.episodes if row["seed"] in note["seeds"] and all(row[k] == use[k] for k in RUN_KEY)
-        ]
+        rows = _episodes_of(use, note["seeds"], owner := stored[use["experiment"]])
         if not same_recipe(note, owner.note) or {row["seed"] for row in rows} != set(note["seeds"]):
             return None
         used += [{**row, "method": use["as"]} for row in rows]
     return used
 
 
-def load_evidence(folder: Path) -> tuple[dict[str, Evidence], list[str]]:
-    "The evidence of each finished experiment in a profile's `folder`, and the names of those left out."
+def _read_all(folder: Path) -> dict[str, Records]:
     stored = {experiment: read_records(folder, experiment) for experiment in recorded_experiments(folder)}
     lenders = {use["experiment"] for records in stored.values() for use in records.note.get("uses", ())}
-    stored |= {experiment: read_records(folder, experiment) for experiment in sorted(lenders - set(stored))}
+    return stored | {experiment: read_records(folder, experiment) for experiment in sorted(lenders - set(stored))}
+
+
+def copy_borrowed(folder: Path) -> None:
+    "Give each experiment its own copy of the episodes that it points at."
+    for name, records in (stored := _read_all(folder)).items():
+        note = records.note
+        borrowed = [use for use in note.get("uses", ()) if use["experiment"] != name]
+        if borrowed and _used_episodes(records, stored):
+            rows = [row for use in borrowed for row in _episodes_of(use, note["seeds"], stored[use["experiment"]])]
+            episodes = [*records.episodes, *({**row, "experiment": name} for row in rows)]
+            uses = [use | {"experiment": name} for use in note["uses"]]
+            write_records(folder, name, records._replace(note=note | {"uses": uses}, episodes=episodes))
+
+
+def load_evidence(folder: Path) -> tuple[dict[str, Evidence], list[str]]:
+    "The evidence of each finished experiment in a profile's `folder`, and the names of those left out."
+    stored = _read_all(folder)
     used = {name: _used_episodes(records, stored) for name, records in stored.items() if records.note["seeds"]}
     evidence = {
         name: Evidence(name, stored[name].note, pd.DataFrame(rows), pd.DataFrame(stored[name].measurements))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNTRAINED', 'BOOTSTRAP', 'EVOKE', 'SOURCE_ONLY', 'SOURCE_REPLAY', 'POSITIVE_SFT', 'DAGGER', 'DEMONSTRATIONS',
            'WORLD_MODEL', 'GRPO', 'EVOKE_THEN_GRPO', 'RENAMED', 'Method', 'Trial', 'catalogue', 'stands_apart',
-           'settings_for', 'owner']
+           'settings_for']
 
 # %% ../../nbs/studies/09_catalogue.ipynb #33460c9b
 from collections.abc import Callable, Mapping
@@ -135,14 +135,3 @@ def settings_for(experiment: str, profile: str, overrides: Mapping[str, Any]) ->
     if not stands_apart(settings := load_settings(profile, overrides), experiment):
         return settings
     return load_settings(settings.comparison_profile, {**overrides, "comparison_profile": settings.comparison_profile})
-
-
-def owner(settings: Settings, experiment: str, trial: Trial) -> str:
-    "The experiment whose records hold a trial of `experiment`."
-    if trial.measure or experiment in _ELSEWHERE:
-        return experiment
-    return next(
-        name
-        for name, trials in catalogue(settings).items()
-        if stands_apart(settings, name) == stands_apart(settings, experiment) and trial[:3] in [t[:3] for t in trials]
-    )
