@@ -59,6 +59,15 @@ def test_borrowed_episodes_of_another_recipe_are_neither_copied_nor_compared(tmp
         draw(folder, only="fixed_budget")
 
 
+def test_an_experiment_whose_lender_changed_is_left_out_and_loses_its_picture(tmp_path, capsys):
+    draw(folder := shutil.copytree(BORROWING, tmp_path / "smoke"), only="fixed_budget")
+    assert (folder / "fixed_budget.png").exists()
+    shutil.copytree(FORMAT_1 / "records", folder, dirs_exist_ok=True)
+    rerun_with_another_loss(folder, "ablation")
+    assert set(draw(folder).experiment) == {"main"} and "fixed_budget is left out" in capsys.readouterr().out
+    assert not (folder / "fixed_budget.png").exists()
+
+
 def test_a_run_folders_stages_are_still_found_by_their_names():
     stored = read_json(FORMAT_1 / "stages.json")
     backbone, benchmark = SimpleNamespace(identity={"model": "m"}), SimpleNamespace(fingerprint=lambda split: split)
