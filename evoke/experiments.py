@@ -128,17 +128,21 @@ class Study:
 
     def stages(self, seed: int) -> list[Stage]:
         "All that the experiment needs under `seed`, parents first."
-        own = [entry.stage for entry in self._entries(seed)]
+        return self._needed_by(self._entries(seed), seed)
+
+    def _needed_by(self, entries: Sequence[Entry], seed: int) -> list[Stage]:
+        own = [entry.stage for entry in entries]
         examined = (self.experiment, seed) == ("main", self.settings.seeds[0])
         return in_order(own + (self.examinations(seed) if examined else []))
 
     def publish(self) -> pd.DataFrame:
         "Run what is missing, write the records, the table and the picture, and return the experiment's figures."
         for seed in self.settings.seeds:
-            self.runs.run(*(stages := self.stages(seed)))
+            entries = self._entries(seed)
+            self.runs.run(*(stages := self._needed_by(entries, seed)))
             with writing(self.folder), FileLock(self.folder / ".lock"):
                 copy_borrowed(self.folder)
-                self._store(seed, self._entries(seed), stages)
+                self._store(seed, entries, stages)
         return draw(self.folder, only=self.experiment)
 
     @property

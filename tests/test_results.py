@@ -35,6 +35,12 @@ def test_seeds_are_averaged_and_unlike_rows_are_not():
         assert micro(episodes(2) + episodes(6, **{unlike: "z"})) == [20, 60]
 
 
+def test_each_of_several_seeds_has_its_own_row():
+    assert summarise(pd.DataFrame(episodes(2))).metric.tolist() == ["success_micro"]
+    rows = summarise(pd.DataFrame(episodes(2) + episodes(6, seed=7))).set_index("metric")
+    assert rows.value.to_dict() == {"success_micro": 40, "seed_0_success": 20, "seed_7_success": 60}
+
+
 def test_a_missing_or_repeated_game_is_an_error():
     for rows in (episodes(2) + episodes(6, seed=1)[1:], episodes(2) + episodes(2)[:1]):
         with pytest.raises(EvokeError, match="each game once"):

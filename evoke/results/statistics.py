@@ -90,6 +90,8 @@ def _metrics(own: pd.DataFrame, by_type: bool) -> Iterator[tuple[str, dict[str, 
         yield from ((f"success_{kind}", estimate([each])) for kind, each in types.items())
     if own.benchmark.iloc[0] == "webshop":
         yield "score", estimate([by_game(own, "score")])
+    if own.seed.nunique() > 1:  # an interval over games does not show the luck of training
+        yield from ((f"seed_{seed}_success", estimate([by_game(rows)])) for seed, rows in own.groupby("seed"))
 
 
 def labels_of(rows: pd.DataFrame) -> dict[str, Any]:

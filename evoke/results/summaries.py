@@ -84,13 +84,19 @@ def _execution(episodes: pd.DataFrame) -> Iterator[Row]:
             yield labels | {"method": "EVOKE", "metric": f"revisits_per_win_{gain_over(name)}"} | paired
 
 # %% ../../nbs/results/03_summaries.ipynb #aede4fe7
-def _gain_left(episodes: pd.DataFrame) -> Iterator[Row]:
-    conditions = [table for _, table in episodes.groupby(["backbone", "protocol"], sort=False)]
-    real, *gains = (by_game(t[t.method == "EVOKE"]) - by_game(t[t.method == "Source only"]) for t in conditions)
-    if estimate([real])["ci_low"] > 0:
-        for table, gain in zip(conditions[1:], gains, strict=True):
+def _elicitation(episodes: pd.DataFrame) -> Iterator[Row]:
+    unchanged, *conditions = (
+        dict(list(table.groupby("method", sort=False)))
+        for _, table in episodes.groupby(["backbone", "protocol"], sort=False)
+    )
+    real, *gains = (by_game(each["EVOKE"]) - by_game(each["Source only"]) for each in (unchanged, *conditions))
+    for methods, gain in zip(conditions, gains, strict=True):
+        for name, own in methods.items():
+            paired = estimate([by_game(own) - by_game(unchanged[name])])
+            yield labels_of(own) | {"metric": gain_over("unchanged")} | paired
+        if estimate([real])["ci_low"] > 0:
             left = estimate_ratio(gain.to_frame(0), real.to_frame(0), len(real))
-            yield labels_of(table[table.method == "EVOKE"]) | {"metric": "gain_left_pct"} | left
+            yield labels_of(methods["EVOKE"]) | {"metric": "gain_left_pct"} | left
 
 # %% ../../nbs/results/03_summaries.ipynb #97b62dce
 def _paired(methods: Mapping[str, pd.DataFrame], lead: str, column: str) -> Iterator[tuple[str, pd.Series]]:
@@ -160,7 +166,7 @@ def _episode_rows(experiment: str, episodes: pd.DataFrame) -> list[Row]:
     table = summarise(episodes, _PAIRINGS.get(experiment, usual_pairs), by_type=headline)
     if experiment == "webshop" or episodes.task_type.nunique() == 7:
         table["metric"] = table.metric.replace(_PAPERS_METRICS.get(experiment, {}))
-    return [*table.to_dict("records"), *(_gain_left(episodes) if experiment == "elicitation" else ())]
+    return [*table.to_dict("records"), *(_elicitation(episodes) if experiment == "elicitation" else ())]
 
 
 def summary_of(evidence: Evidence) -> pd.DataFrame:

@@ -38,7 +38,7 @@ def _with_the_papers(rows: pd.DataFrame) -> pd.DataFrame:
 def main_table(summary: pd.DataFrame, benchmark: str = "alfworld") -> pd.DataFrame:
     "One of the paper's three main tables, in percent."
     ours = summary[(summary.experiment == "main") & (summary.benchmark == benchmark)]
-    rows = _with_the_papers(ours[~ours.method.str.startswith("Round") & ~ours.metric.str.startswith("gain")])
+    rows = _with_the_papers(ours[~ours.method.str.startswith("Round") & ~ours.metric.str.match("gain|seed")])
     headings = _HEADINGS if benchmark == "alfworld" else {name: name.removeprefix("success_") for name in rows.metric}
     labels = ["split", "source", "backbone", "method", "protocol"]
     table = rows.pivot(index=labels, columns="metric", values="value").reindex(columns=list(headings))
