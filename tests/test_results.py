@@ -71,6 +71,13 @@ def test_the_committed_tables_are_what_the_committed_records_give(tmp_path):
     }
 
 
+def test_the_elicitation_table_tells_its_conditions_apart_without_the_protocol():
+    table = pd.read_csv(LAPTOP / "elicitation.csv")
+    assert table.condition.unique().tolist() == ["unchanged", "nonsense words", "random weights"]
+    assert not table.duplicated(["condition", "method", "metric"]).any()
+    assert "nonsense words" in (LAPTOP / "elicitation.tex").read_text()
+
+
 def test_the_committed_episodes_replay(official_games):
     records = committed_episodes().query("benchmark == 'alfworld'")
     assert [len(records[records.method == method].task.unique()) for method in ("Bootstrap", "EVOKE")] == [274, 274]

@@ -18,6 +18,7 @@ from matplotlib.ticker import EngFormatter
 
 from .claims import paper_results
 from .records import Evidence
+from .tables import with_conditions
 
 # %% ../../nbs/results/06_pictures.ipynb #cf672859
 STYLE: Any = dict(sns.axes_style("whitegrid")) | {"text.parse_math": False}
@@ -74,12 +75,8 @@ def _success(rows: pd.DataFrame, evidence: Evidence) -> Figure:
 
 
 def _conditions(rows: pd.DataFrame, evidence: Evidence) -> Figure:
-    condition = np.select(
-        [rows.protocol.str.contains("nonsense"), rows.backbone.str.contains(r"\(random")],
-        ["nonsense words", "random weights"],
-        "as it is",
-    )
-    return _success(rows.assign(method=rows.method + ", " + condition), evidence)
+    rows = with_conditions(rows)
+    return _success(rows.assign(method=rows.method + ", " + rows.condition), evidence)
 
 
 def _audit(rows: pd.DataFrame, evidence: Evidence) -> Figure:

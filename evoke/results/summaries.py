@@ -94,9 +94,10 @@ def _elicitation(episodes: pd.DataFrame) -> Iterator[Row]:
         for name, own in methods.items():
             paired = estimate([by_game(own) - by_game(unchanged[name])])
             yield labels_of(own) | {"metric": gain_over("unchanged")} | paired
+        labels = labels_of(methods["EVOKE"])
+        yield labels | {"metric": "gain_change"} | estimate([gain - real])
         if estimate([real])["ci_low"] > 0:
-            left = estimate_ratio(gain.to_frame(0), real.to_frame(0), len(real))
-            yield labels_of(methods["EVOKE"]) | {"metric": "gain_left_pct"} | left
+            yield labels | {"metric": "gain_left_pct"} | estimate_ratio(gain.to_frame(0), real.to_frame(0), len(real))
 
 # %% ../../nbs/results/03_summaries.ipynb #97b62dce
 def _paired(methods: Mapping[str, pd.DataFrame], lead: str, column: str) -> Iterator[tuple[str, pd.Series]]:
