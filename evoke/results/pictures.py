@@ -61,12 +61,15 @@ def compare(rows: pd.DataFrame, metrics: Mapping[str, str]) -> Figure:
             axes.annotate(
                 f"{value:g}", (value, place), xytext=(0, 5), textcoords="offset points", ha="center", fontsize=8
             )
+        if metric == "success_micro" and len(seeds := rows[rows.metric.str.startswith("seed_")]):
+            places = [methods.index(method) for method in seeds.method]
+            axes.plot(seeds.value, places, "x", color="black", clip_on=False, label="One seed")
         if len(theirs):
             places = [methods.index(method) + 0.22 for method in theirs.method]  # type: ignore[misc]
             axes.plot(theirs.value, places, label="The paper's, with Qwen2.5-3B", **_HOLLOW)
         axes.set(xlabel=label, xlim=(0, 100 if "%" in label else None), ylim=(len(methods) - 0.4, -0.6))
         axes.set_yticks(range(len(methods)), methods)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False)
     return figure
 
 
