@@ -85,18 +85,18 @@ def _execution(episodes: pd.DataFrame) -> Iterator[Row]:
 
 # %% ../../nbs/results/03_summaries.ipynb #aede4fe7
 def _elicitation(episodes: pd.DataFrame) -> Iterator[Row]:
-    unchanged, *conditions = (
-        dict(list(table.groupby("method", sort=False)))
-        for _, table in episodes.groupby(["backbone", "protocol"], sort=False)
-    )
-    real, *gains = (by_game(each["EVOKE"]) - by_game(each["Source only"]) for each in (unchanged, *conditions))
-    for methods, gain in zip(conditions, gains, strict=True):
+    first, *others = (table for _, table in episodes.groupby(["backbone", "protocol"], sort=False))
+    unchanged = {name: by_game(own) for name, own in first.groupby("method")}
+    real = unchanged["EVOKE"] - unchanged["Source only"]
+    clearly_gains = estimate([real])["ci_low"] > 0
+    for table in others:
+        methods = dict(list(table.groupby("method", sort=False)))
+        games = {name: by_game(own) for name, own in methods.items()}
         for name, own in methods.items():
-            paired = estimate([by_game(own) - by_game(unchanged[name])])
-            yield labels_of(own) | {"metric": gain_over("unchanged")} | paired
-        labels = labels_of(methods["EVOKE"])
+            yield labels_of(own) | {"metric": gain_over("unchanged")} | estimate([games[name] - unchanged[name]])
+        labels, gain = labels_of(methods["EVOKE"]), games["EVOKE"] - games["Source only"]
         yield labels | {"metric": "gain_change"} | estimate([gain - real])
-        if estimate([real])["ci_low"] > 0:
+        if clearly_gains:
             yield labels | {"metric": "gain_left_pct"} | estimate_ratio(gain.to_frame(0), real.to_frame(0), len(real))
 
 # %% ../../nbs/results/03_summaries.ipynb #97b62dce
