@@ -66,10 +66,11 @@ def _histories(records: Rows, tasks: Sequence[Task], count: int = 8) -> list[Epi
 
 
 def stage_shares(note: Mapping[str, Any]) -> dict[str, float]:
-    "Each kind of stage's share of a recorded run's time. `collect` includes choosing the competitors."
+    "Each kind of stage's share of the first recorded seed's time. `collect` includes choosing the competitors."
     spent: Counter[str] = Counter()
     for name, stage in note["stages"].items():
-        spent[name.partition("-")[0]] += stage["seconds"]
+        if stage["seed"] == note["seeds"][0]:
+            spent[name.partition("-")[0]] += stage["seconds"]
     return {kind: time / spent.total() for kind, time in spent.items()} | {"total_minutes": spent.total() / 60}
 
 # %% ../nbs/speed/03_bench.ipynb #0809ff3f
@@ -109,7 +110,8 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
     def player() -> Policy:
         return pipeline.policy(final) if trained else Policy(backbone.load(), backbone.prompt)
 
-    policy, histories = player(), _histories(records, study.benchmark.tasks("unseen"))
+    played = [row for row in records if row["seed"] == note["seeds"][0]]
+    policy, histories = player(), _histories(played, study.benchmark.tasks("unseen"))
     report: dict[str, Any] = {
         "hardware": hardware(backbone.device) | {"threads": torch.get_num_threads(), **backbone.identity}
     }

@@ -132,8 +132,7 @@ class Study:
 
     def _needed_by(self, entries: Sequence[Entry], seed: int) -> list[Stage]:
         own = [entry.stage for entry in entries]
-        examined = (self.experiment, seed) == ("main", self.settings.seeds[0])
-        return in_order(own + (self.examinations(seed) if examined else []))
+        return in_order(own + (self.examinations(seed) if self.experiment == "main" else []))
 
     def publish(self) -> pd.DataFrame:
         "Run what is missing, write the records, the table and the picture, and return the experiment's figures."
@@ -182,8 +181,7 @@ class Study:
             for entry in entries
             if not entry.trial.measure
         ]
-        seeds, first = sorted({*old.note["seeds"], seed}), old.note["settings"]["seeds"][0]
-        earlier = {name: brief for name, brief in old.note["stages"].items() if brief.get("seed", first) != seed}
-        note = self._note | {"seeds": seeds, "uses": uses}
+        earlier = {name: brief for name, brief in old.note["stages"].items() if brief["seed"] != seed}
+        note = self._note | {"seeds": sorted({*old.note["seeds"], seed}), "uses": uses}
         note |= {"hardware": hardware(self.backbone.device), "stages": earlier | self.briefs(stages, seed)}
         write_records(self.folder, experiment, Records(note, *tables))

@@ -15,7 +15,7 @@ from evoke.alfworld.example import HOT_APPLE, holding_apple, kitchen
 from evoke.alfworld.oracle import Oracle
 from evoke.collection import Collector
 from evoke.experiments import Study
-from evoke.files import bundled
+from evoke.files import bundled, read_json, write_json
 from evoke.intervention import Intervention
 from evoke.models import Backbone
 from evoke.policy import Policy
@@ -102,6 +102,15 @@ def test_another_seed_adds_to_the_records(copy):
     summary = Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures", "fixed_budget").publish()
     assert set(summary.seeds) == {2}
     assert set(draw(copy / "figures/smoke", only="ablation").seeds) == {1}
+
+
+def test_a_repeated_seed_keeps_the_stages_of_a_note_that_gave_them_no_seed(copy):
+    note = read_json(path := copy / "figures/smoke/runs/fixed_budget.json")
+    early = {name: {k: v for k, v in brief.items() if k != "seed"} for name, brief in note["stages"].items()}
+    write_json(path, note | {"stages": early})
+    for _ in range(2):
+        Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures", "fixed_budget").publish()
+    assert {name: brief for name, brief in read_json(path)["stages"].items() if brief["seed"] == 0} == note["stages"]
 
 
 def test_a_run_of_another_recipe_changes_no_other_table(copy):

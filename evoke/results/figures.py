@@ -57,7 +57,8 @@ def picture_path(folder: Path, experiment: str) -> Path:
 
 
 def _caption(rows: pd.DataFrame, evidence: Evidence) -> str:
-    command = "train --name NAME" if evidence.experiment == "attempts" else f"reproduce --only {evidence.experiment}"
+    reproduce = f"reproduce --only {evidence.experiment} --set seeds={','.join(map(str, evidence.note['seeds']))}"
+    command = "train --name NAME" if evidence.experiment == "attempts" else reproduce
     ours = f"{min(rows.backbone, key=len)}; {min(rows.protocol, key=len)}; {rows.seeds.max()} training seed(s)"
     command += f" --profile {evidence.note['profile']}"
     return f"evoke {command}. Ours: {ours}; 95% intervals over games. {rows.note.iloc[0]}".strip()

@@ -93,14 +93,12 @@ def _rounds(rows: pd.DataFrame, evidence: Evidence) -> Figure:
     figure, (left, right) = _panels(2, sharey=True, width_ratios=(3, 2))
     steps, styles = ["Bootstrap", *(f"Round {number}" for number in range(1, len(ours)))], _styles()
     left.errorbar(steps, ours.value.tolist(), _spread(ours), capsize=3, **next(styles))
-    for step, value, top in zip(steps, ours.value, ours.ci_high, strict=True):
-        left.text(
-            step,
-            min(top + 4, 101),
-            f"{value:.1f}",
-            ha="center",
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-        )
+    left.set_xticks(steps, [f"{step}\n{value:.1f}" for step, value in zip(steps, ours.value, strict=True)])
+    seeds = rows[(rows.split == "unseen") & rows.metric.str.startswith("seed_")]
+    for _, own in seeds.groupby("metric"):
+        left.plot(steps, own.value.tolist(), "x-", color="0.4", linewidth=0.5, clip_on=False, label="One seed")
+    if len(seeds):
+        left.legend(handles=left.lines[-1:], loc="lower right")
     left.set(ylabel=_WON, ylim=(0, 100))
     left.set_title(f"Ours: {ours.backbone.iloc[0]}", pad=16)
     left.margins(x=0.12)

@@ -68,7 +68,10 @@ def read_records(folder: Path, experiment: str) -> Records:
     rows = {
         kind: _read_rows(folder / kind / f"{experiment}.jsonl.gz", note[f"{kind}_digest"], note_path) for kind in kinds
     }
-    return Records({"seeds": note["settings"]["seeds"]} | note, **rows)
+    # Early notes name their seed in the settings alone, which the next seed's run rewrites.
+    seeds = note["settings"]["seeds"]
+    stages = {name: brief | {"seed": brief.get("seed", seeds[0])} for name, brief in note["stages"].items()}
+    return Records({"seeds": seeds} | note | {"stages": stages}, **rows)
 
 # %% ../../nbs/results/01_records.ipynb #c02fb07e
 RUN_KEY = ("method", "split", "backbone", "protocol")
