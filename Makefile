@@ -1,10 +1,10 @@
-# Each target sets up .venv first. Installing ALFWorld's planner needs a C++ compiler and CMake.
+# Each target sets up .venv first. All but the demo install ALFWorld's planner, which needs a C++ compiler and CMake.
 PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test lint export site setup
 
-demo: setup
+demo: .venv/package
 	$(BIN)/evoke reproduce --profile demo --only main
 
 # Two workers with one thread each. The experiment notebooks run inside the tests.
@@ -27,7 +27,15 @@ site: setup
 
 setup: .venv/installed
 
+# The planner's build calls a bare `python`, so the venv goes on the PATH.
+INSTALL = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.venv/package: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(INSTALL) '.[dev]'
+	touch .venv/package $@

@@ -33,7 +33,7 @@ def as_bias(visible: Tensor, model: Any) -> Tensor:
     "A mask [tokens, keys] as what `model`'s attention adds to its scores."
     group = model.config.num_attention_heads // model.config.num_key_value_heads
     bias = torch.zeros(visible.shape, dtype=model.dtype).masked_fill_(~visible, -torch.inf)
-    return bias.to(model.device).repeat_interleave(group, dim=0)
+    return bias.to(model.device).repeat_interleave(group, dim=-2)
 
 # %% ../nbs/05_attention.ipynb #be246edb
 LAYOUT_ATTENTION = "evoke_layout"

@@ -86,6 +86,7 @@ class Benchmark(ABC):
     name: str
     data: str  # which data this is, as every record's protocol will say
     test_splits: tuple[str, ...] = ("test",)
+    referee_is_missing = False  # whether it has an official implementation that is not installed
     splits: dict[str, list[Task]]  # train, validation and the test splits, each in a fixed order
 
     @property

@@ -31,10 +31,11 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def parser() -> argparse.ArgumentParser:
-    running, results, world = (_Parser(add_help=False) for _ in range(3))
-    running.add_argument(
+    changing, results, world = (_Parser(add_help=False) for _ in range(3))
+    changing.add_argument(
         "--set", action="append", default=[], type=_assignment, metavar="NAME=VALUE", help="change a setting"
     )
+    running = _Parser(add_help=False, parents=[changing])
     running.add_argument("--runs", type=Path, default=Path("runs"), metavar="FOLDER", help="the run folder (runs)")
     results.add_argument("--figures", type=Path, default=Path("figures"), metavar="FOLDER", help="results (figures)")
     world.add_argument("--env", help="alfworld (the default), webshop, search, or your own as module:Class")
@@ -45,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
         command = group.add_parser(name, parents=parents, help=about, description=about)
         command.set_defaults(run=run)
         if profile:
-            command.add_argument("--profile", default=profile, help=f"smoke, demo, laptop or paper ({profile})")
+            command.add_argument("--profile", default=profile, help=f"demo, pocket, laptop, paper or smoke ({profile})")
         return command.add_argument
 
     option = add("reproduce", commands.reproduce, "run the experiments; resumes", running, results)
@@ -55,6 +56,7 @@ def parser() -> argparse.ArgumentParser:
     option("--method", default="EVOKE", help="EVOKE, Bootstrap, 'Plain DAgger', 'Source only', GRPO and so on")
     option("--name", type=str.strip, help="keep the result under this name in the table of attempts")
     option("--test", action="store_true", help="with --name, once the recipe is fixed: keep its test games too")
+    add("pretrain", commands.pretrain, "make the pocket model from nothing; resumes", running, profile="pocket")
     option = add("eval", commands.evaluate, "play the test games with any model", running, world, profile="paper")
     option("--model", required=True, help="a hub model, a folder, an adapter, or with --url the served model's name")
     option("--url", help="an OpenAI-compatible server, such as http://localhost:8000/v1")
@@ -75,8 +77,10 @@ def parser() -> argparse.ArgumentParser:
     option = add("fetch", commands.fetch, "download a benchmark's data", profile=None)
     option("benchmark", choices=["alfworld", "webshop", "search"], type=str.lower)
     option("--url", help="a mirror of the archive")
-    option = add("play", commands.play, "play an ALFWorld game, one action a line", profile=None)
+    option = add("play", commands.play, "play an ALFWorld game, or watch a model play it", changing, profile="paper")
     option("game_file", type=Path)
+    option("--model", help="let this play: pocket-evoke, a hub model, a folder or an adapter")
+    option("--goal", metavar="TEXT", help="another goal, such as 'put a hot apple in fridge'")
     option("--json", action="store_true", help="print one JSON line for each state")
     option("--oracle", action="store_true", help="show the oracle's positives")
     return top
@@ -90,7 +94,8 @@ def _restart_with_tcmalloc() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
-    if arguments is None and args.run in (commands.reproduce, commands.train, commands.evaluate, commands.bench):
+    long_runs = commands.reproduce, commands.train, commands.pretrain, commands.evaluate, commands.bench
+    if arguments is None and args.run in long_runs:
         _restart_with_tcmalloc()
     try:
         args.run(args)

@@ -94,7 +94,8 @@ def refereed(pipeline: Pipeline, stage: Stage, limit: int | None) -> Stage:
         return {"confirmed": confirm_wins(benchmark, split, outcomes_of(pipeline, stage), limit)}
 
     title = stage.title.replace("play the", "replay the wins of the")
-    return Stage("referee", title, {"limit": limit}, build, (stage,), work=300 * (limit or len(benchmark.tasks(split))))
+    inputs = {"limit": limit} | ({"referee": "missing"} if benchmark.referee_is_missing else {})
+    return Stage("referee", title, inputs, build, (stage,), work=300 * (limit or len(benchmark.tasks(split))))
 
 # %% ../nbs/17_evaluation.ipynb #b39bbfe6
 def questioned(pipeline: Pipeline, adapter: Stage) -> Stage:

@@ -6,10 +6,13 @@
 __all__ = ['hardware', 'protocol', 'Entry', 'Study']
 
 # %% ../nbs/18_experiments.ipynb #123c30ca
+import gc
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +38,7 @@ from evoke.results.records import (
 )
 from .runs import RunFolder, Stage, in_order
 from .settings import Settings
+from .side_by_side import count_jobs, side_by_side
 from .studies.catalogue import EVOKE, Method, Trial, catalogue, settings_for, stands_apart
 from .studies.measures import rows_of
 
@@ -63,7 +67,8 @@ class Entry(NamedTuple):
         if trial.measure:
             return cls(trial, pipeline, trial.measure(pipeline, adapter, trial.split))
         assert adapter
-        limit = None if trial.method == EVOKE and trial.split != "validation" else 5
+        is_headline = trial.method == EVOKE and trial.split != "validation" and pipeline.settings.games == "official"
+        limit = None if is_headline else 5
         return cls(trial, pipeline, refereed(pipeline, played(pipeline, adapter, trial.split), limit))
 
     @property
@@ -96,11 +101,13 @@ class Study:
         figures: str | Path = "figures",
         experiment: str = "main",
     ) -> None:
-        self.profile, self.experiment = profile.lower(), experiment
+        self.profile, self.overrides, self.experiment = profile.lower(), dict(overrides), experiment
         self.settings = settings_for(experiment, profile, overrides)
         self.backbone = Backbone(self.settings)
         self.runs, self.folder = RunFolder(Path(runs)), Path(figures) / self.profile
         self.benchmark = open_benchmark(self.settings, self.runs)
+        gc.collect()
+        gc.freeze()  # the games are millions of objects, which every later collection would walk again
 
     def pipeline(self, seed: int, method: Method = EVOKE) -> Pipeline:
         plain = Pipeline(self.settings, self.backbone, self.benchmark, self.runs, seed)
@@ -134,9 +141,19 @@ class Study:
         own = [entry.stage for entry in entries]
         return in_order(own + (self.examinations(seed) if self.experiment == "main" else []))
 
+    def _seeds_in_turn(self) -> Iterator[int]:
+        "The seeds. Where they run side by side, each comes once its stages are built."
+        settings = self.settings
+        seeds = [seed for seed in settings.seeds if not all(self.runs.path(s).exists() for s in self.stages(seed))]
+        has_own_processes = self.backbone.device != "cpu" or settings.devices > 1 or settings.workers
+        if has_own_processes or (count := count_jobs(settings.seed_jobs, seeds)) < 2:
+            return iter(settings.seeds)
+        job = partial(_build_seed, self.profile, self.overrides, self.runs.root, self.experiment)
+        return chain([seed for seed in settings.seeds if seed not in seeds], side_by_side(job, seeds, count))
+
     def publish(self) -> pd.DataFrame:
         "Run what is missing, write the records, the table and the picture, and return the experiment's figures."
-        for seed in self.settings.seeds:
+        for seed in self._seeds_in_turn():
             entries = self._entries(seed)
             self.runs.run(*(stages := self._needed_by(entries, seed)))
             with writing(self.folder), FileLock(self.folder / ".lock"):
@@ -185,3 +202,8 @@ class Study:
         note = self._note | {"seeds": sorted({*old.note["seeds"], seed}), "uses": uses}
         note |= {"hardware": hardware(self.backbone.device), "stages": earlier | self.briefs(stages, seed)}
         write_records(self.folder, experiment, Records(note, *tables))
+
+
+def _build_seed(profile: str, overrides: Mapping[str, Any], runs: Path, experiment: str, seed: int) -> None:
+    study = Study(profile, overrides, runs, experiment=experiment)
+    study.runs.run(*study.stages(seed), label=f"seed {seed}: ")

@@ -27,6 +27,7 @@ from .attention import LAYOUT_ATTENTION, check_packable
 from .files import EvokeError, digest, file_digest
 from .prompt import Prompt
 from .settings import Settings
+from .shipped import locate
 
 # %% ../nbs/06_models.ipynb #e0c73a96
 def choose_device(name: str) -> str:
@@ -85,16 +86,16 @@ class Backbone:
     def __init__(self, settings: Settings, like: "Backbone | None" = None) -> None:
         "`like` saves loading the same tokenizer again."
         transformers.logging.disable_progress_bar()
-        self.settings, name = settings, settings.model
+        self.settings, self.source = settings, locate(settings.model)
         self.device = choose_device(settings.device)
         self.precision = choose_precision(settings.precision, self.device)
         self.config: Any
-        if like and like.settings.model == name:
+        if like and like.source == self.source:
             self.config, tokenizer = like.config, like.prompt.tokenizer
         else:
             try:
-                self.config = AutoConfig.from_pretrained(name, attn_implementation=LAYOUT_ATTENTION)
-                tokenizer = AutoTokenizer.from_pretrained(name)
+                self.config = AutoConfig.from_pretrained(self.source, attn_implementation=LAYOUT_ATTENTION)
+                tokenizer = AutoTokenizer.from_pretrained(self.source)
             except _LOAD_ERRORS as error:
                 raise self._unloadable(error) from error
         check_packable(self.config)
@@ -121,10 +122,8 @@ class Backbone:
     def identity(self) -> dict[str, str]:
         "What results depend on. A name alone would not do: the weights behind it can change."
         name = self.settings.model
-        if Path(name).is_dir():
-            revision = digest(
-                [(path.name, file_digest(path)) for path in sorted(Path(name).iterdir()) if path.is_file()]
-            )
+        if (folder := Path(self.source)).is_dir():
+            revision = digest([(path.name, file_digest(path)) for path in sorted(folder.iterdir()) if path.is_file()])
         else:
             revision = Path(str(cached_file(name, "config.json"))).parent.name
         return {"model": name, "revision": revision, "weights": self.settings.weights, "precision": self.precision}
@@ -141,8 +140,8 @@ class Backbone:
             return AutoModelForCausalLM.from_config(config, **options).to(self.device)
         try:
             if over_all_gpus and self.device == "cuda":
-                return AutoModelForCausalLM.from_pretrained(self.settings.model, device_map="auto", **options)
-            return AutoModelForCausalLM.from_pretrained(self.settings.model, **options).to(self.device)
+                return AutoModelForCausalLM.from_pretrained(self.source, device_map="auto", **options)
+            return AutoModelForCausalLM.from_pretrained(self.source, **options).to(self.device)
         except _LOAD_ERRORS as error:
             raise self._unloadable(error) from error
 

@@ -135,7 +135,8 @@ class Pipeline:
 
     def _rank(self, number: int, adapter: Stage, data: Sequence[Stage], selection: Variant) -> Stage:
         settings = self.settings if selection.ranking else self.settings.changed({"imitation_weight": 1})
-        rates, epochs = round_rates(settings, number), settings.first_round_epochs if number == 1 else 1
+        rates = round_rates(settings, number)
+        epochs = settings.first_round_epochs if number == 1 else settings.later_round_epochs
 
         def build(folder: Path) -> dict[str, Any]:
             episodes = [

@@ -7,6 +7,7 @@ __all__ = ['Memory', 'EpisodesLayout', 'Guesser', 'likely_actions', 'Player', 'P
 
 # %% ../nbs/08_policy.ipynb #bb9de347
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -18,15 +19,10 @@ from torch import Tensor
 from .attention import as_bias, attend, logits_at
 from .packing import Tree, lengths, log_probabilities
 from .prompt import Prompt, View
+from .tokens import shared_length
 
 # %% ../nbs/08_policy.ipynb #f293e793
-_KEY_STEP = 64  # keys are read in multiples of this, to keep the shapes few
-
-
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return next(
-        (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
+_KEY_STEP, _QUERY_STEP = 128, 8  # keys and queries are read in multiples of these, to keep the shapes few
 
 
 class Memory:
@@ -38,7 +34,7 @@ class Memory:
 
     def advance(self, tokens: list[int], outputs: int, model: Any) -> int:
         "Make room for `tokens`, and return how many are already read. The last `outputs` are always read anew."
-        kept = min(_shared_length(self.tokens, tokens), len(tokens) - outputs)
+        kept = min(shared_length(self.tokens, tokens), len(tokens) - outputs)
         if len(tokens) > self.states.shape[3]:
             config, room = model.config, (len(tokens) * 3 // 2 // _KEY_STEP + 1) * _KEY_STEP
             size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -49,27 +45,49 @@ class Memory:
         self.tokens = tokens
         return kept
 
+# %% ../nbs/08_policy.ipynb #8cbdf559
+class _Bunch:
+    "Episodes that each read up to `count` new tokens, and then hold up to `width`."
+
+    def __init__(self, members: Sequence[tuple[Memory, int, int]], count: int, width: int, model: Any) -> None:
+        "A member is a memory, its first new position, and where that token lies in the pass."
+        self.states = [memory.states[:, :, :, :width] for memory, _, _ in members]
+        stops, starts, offsets = torch.tensor([(len(memory.tokens), *rest) for memory, *rest in members]).T[..., None]
+        positions = (starts + torch.arange(count)).minimum(stops - 1)  # padding repeats the last token
+        self.rows = (offsets + positions - starts).to(model.device)
+        bias = as_bias(torch.arange(width) <= positions[..., None], model)
+        self.bias = bias[:, None].expand(-1, model.config.num_key_value_heads, -1, -1).flatten(0, 1)
+
+    def attend(self, layer: int, query: Tensor, scaling: float) -> Tensor:
+        "For `query` [tokens, key heads, group, size], the same shape for the bunch's own rows."
+        keys, values = torch.stack([states[layer] for states in self.states], 1).flatten(1, 2)
+        mixed = attend(query[self.rows].transpose(1, 2).flatten(0, 1), keys, values, self.bias, scaling)
+        return mixed.unflatten(0, (len(self.states), -1)).transpose(1, 2).flatten(0, 1)
+
 
 class EpisodesLayout:
     "Each episode's new tokens see that episode's memory."
 
     def __init__(self, memories: Sequence[Memory], starts: Sequence[int], model: Any) -> None:
-        self.counts, self.episodes = [], []
+        self.slots, by_size, offset = list[Tensor](), defaultdict(list), 0
         for memory, start in zip(memories, starts, strict=True):
             stop = len(memory.tokens)
-            width = stop + -stop % _KEY_STEP
-            bias = as_bias(torch.arange(width) <= torch.arange(start, stop)[:, None], model)
-            states = memory.states
-            self.counts.append(stop - start)
-            self.episodes.append((states[:, :, :, start:stop], states[:, 0, :, :width], states[:, 1, :, :width], bias))
+            count = stop - start
+            self.slots.append(memory.states[:, :, :, start:stop])
+            by_size[count + -count % _QUERY_STEP, stop + -stop % _KEY_STEP].append((memory, start, offset))
+            offset += count
+        self.bunches = [_Bunch(members, *size, model) for size, members in by_size.items()]
+        rows = torch.cat([bunch.rows.flatten() for bunch in self.bunches])
+        ordered, places = rows.sort(stable=True)
+        self.order = places[torch.searchsorted(ordered, torch.arange(offset, device=rows.device))]  # drops the padding
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        queries, news = query.contiguous().split(self.counts, 1), torch.stack([key, value]).split(self.counts, 2)
-        mixed = []
-        for own_query, new, (slot, keys, values, bias) in zip(queries, news, self.episodes, strict=True):
+        news = torch.stack([key, value]).split([slot.shape[3] for slot in self.slots], 2)
+        for slot, new in zip(self.slots, news, strict=True):
             slot[layer] = new
-            mixed.append(attend(own_query, keys[layer], values[layer], bias, scaling))
-        return torch.cat(mixed, 1)
+        by_token = query.transpose(0, 1).contiguous()
+        mixed = torch.cat([bunch.attend(layer, by_token, scaling) for bunch in self.bunches])
+        return mixed[self.order].transpose(0, 1)
 
 # %% ../nbs/08_policy.ipynb #8f4b6315
 _START, _CONTEXT, _LONGEST_GUESS = -1, 8, 12
@@ -149,7 +167,8 @@ class Policy:
         "An action for each view. Pass each episode's own memory again at its next step."
         memories = memories or [Memory() for _ in views]
         replies = [self._begin(view, memory) for view, memory in zip(views, memories, strict=True)]
-        while waiting := [reply for reply in replies if not reply.done]:
+        waiting = sorted(replies, key=lambda reply: len(reply.prompt))  # so that a pass holds episodes of like size
+        while waiting := [reply for reply in waiting if not reply.done]:
             self._forward(waiting)
         return [self.prompt.decode(reply.written) for reply in replies]
 
@@ -182,7 +201,7 @@ class Policy:
 
     def _accept(self, reply: _Reply, chosen: list[int]) -> None:
         "Keep the model's own tokens, up to and including the first that the guess missed."
-        for token in chosen[: _shared_length(chosen, reply.guessed) + 1]:
+        for token in chosen[: shared_length(chosen, reply.guessed) + 1]:
             if token not in self.ends:
                 reply.written.append(token)
             reply.done = token in self.ends or len(reply.written) == reply.cap

@@ -21,6 +21,7 @@ from traitlets.config import Config
 from .files import EvokeError, bundled, write_atomically
 from .runs import RunFolder
 from .settings import check_names, load_settings
+from .shipped import SHIPPED
 
 # %% ../nbs/plumbing/05_reproduce.ipynb #01e0d9b9
 def check_parameters(declared: Iterable[str], namespace: Mapping[str, Any]) -> None:
@@ -40,9 +41,11 @@ def chosen_experiments(profile: str, only: list[str], overrides: Mapping[str, st
     check_names(only := [name.lower() for name in only], EXPERIMENTS, "experiment")
     if "benchmark" in overrides:
         raise EvokeError("setting benchmark: each experiment has its own; use --only webshop or --only search")
-    if other := load_settings(profile, overrides).comparison_profile:
-        load_settings(other, overrides)
-    return only or list(EXPERIMENTS)
+    settings = load_settings(profile, overrides)
+    if settings.comparison_profile:
+        load_settings(settings.comparison_profile, overrides)
+    foreign = ("webshop", "search") if settings.model.lower() in SHIPPED else ()  # it has read only houses
+    return only or [name for name in EXPERIMENTS if name not in foreign]
 
 
 def _execute(name: str, parameters: dict[str, Any]) -> Any:

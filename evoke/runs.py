@@ -11,10 +11,11 @@ import platform
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,12 @@ def in_order(stages: Iterable[Stage]) -> list[Stage]:
 
 
 def versions() -> dict[str, str]:
-    packages = ("evoke", "torch", "transformers", "peft", "trl", "accelerate", "alfworld", "textworld")
-    return {"python": platform.python_version(), **{package: version(package) for package in packages}}
+    "Of Python, and of the installed packages that results depend on."
+    found = {"python": platform.python_version()}
+    for package in ("evoke", "torch", "transformers", "peft", "trl", "accelerate", "alfworld", "textworld"):
+        with suppress(PackageNotFoundError):  # the last two are an extra
+            found[package] = version(package)
+    return found
 
 # %% ../nbs/plumbing/04_runs.ipynb #f8ab375a
 class RunFolder:
@@ -74,13 +79,14 @@ class RunFolder:
         "What a finished stage was made from, what it found, and what it cost."
         return read_json(self.path(stage) / "stage.json")
 
-    def run(self, *stages: Stage) -> None:
-        "Build whatever `stages` still need."
+    def run(self, *stages: Stage, label: str = "") -> None:
+        "Build whatever `stages` still need. `label` begins each line that is printed."
         missing = [stage for stage in in_order(stages) if not self._is_finished(stage)]
         began, done, total = time.monotonic(), 0.0, sum(stage.work for stage in missing)
         for number, stage in enumerate(missing, 1):
             left = timedelta(seconds=round((time.monotonic() - began) * (total - done) / done)) if done else None
-            print(f"[{number}/{len(missing)}] {stage.title}" + (f" (about {left} left in all)" if left else ""))
+            remark = f" (about {left} left in all)" if left else ""
+            print(f"{label}[{number}/{len(missing)}] {stage.title}{remark}", flush=True)
             with writing(self.path(stage)):
                 lock = FileLock(self.root / "locks" / stage.name)
                 try:

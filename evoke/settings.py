@@ -122,6 +122,7 @@ class MachineSettings(Part):
     activation_checkpointing: bool
     checkpoint_updates: Size
     devices: Annotated[int, Field(ge=1, le=64)] = 1
+    seed_jobs: Annotated[int, Field(ge=0, le=1024)] = 1
     workers: Annotated[int, Field(ge=0, le=1024)] = 0
     requests: Annotated[int, Field(ge=1, le=1024)] = 16
     request_seconds: Annotated[float, Field(gt=0)] = 300
@@ -132,6 +133,7 @@ class LossSettings(Part):
     tau: Annotated[float, Field(ge=1e-3, le=1000)]
     lam: Weight
     imitation_weight: Weight
+    score: Literal["mean", "fork"] = "mean"
 
 
 class PlaySettings(Part):
@@ -166,12 +168,14 @@ class Settings(
     retrieved_passages: Annotated[int, Field(ge=1, le=100)] = 3
     test_games: Count = 0
     hold_out_every: Count
+    pretrain_tokens: Annotated[int, Field(ge=1, le=10**10)] = 40_000_000
     validation_games: Size
     max_context: Count
     rounds: Annotated[int, Field(ge=1, le=100)]
     round_rate: Rate
     rate_schedule: Literal["halving", "linear"]
     first_round_epochs: Annotated[int, Field(ge=1, le=100)]
+    later_round_epochs: Annotated[int, Field(ge=1, le=100)] = 1
     aggregate: bool
     late_rounds: Annotated[int, Field(ge=0, le=100)] = 0
     late_rate: Rate = 1e-5
@@ -234,7 +238,7 @@ class Settings(
     def recipe(self, whole: bool = True) -> dict[str, Any]:
         "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."
         parts = (MachineSettings,) if whole else (MachineSettings, GrpoSettings, StudySizes)
-        free = {"seeds", "precision", "device", "rollout_batch", "max_context", "comparison_profile"}
+        free = {"seeds", "precision", "device", "rollout_batch", "max_context", "comparison_profile", "pretrain_tokens"}
         free |= {name for part in parts for name in part.model_fields}
         return self.model_dump(
             exclude=free | set(AnnotatorSettings.model_fields if not whole and self.annotator == "oracle" else ())

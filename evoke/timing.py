@@ -25,7 +25,7 @@ from .policy import Memory, Policy
 from .preferences import Group, LabelledEpisode
 from .prompt import View
 from .rollouts import Episode
-from .training import Pack, count_tokens, group_loss, pack_episode, pack_loss
+from .training import Pack, count_tokens, group_losses, pack_episode, pack_loss
 
 # %% ../nbs/speed/02_paths.ipynb #e32f13c7
 def seconds(work: Callable[[], Any]) -> float:
@@ -91,7 +91,7 @@ def time_ranking(backbone: Backbone, episodes: Sequence[LabelledEpisode]) -> dic
             answers = [prompt.completion(action) for action in (*group.positives, *group.competitors)]
             totals = plain_log_probabilities(plain_model, prompt.encode(view), answers, batch)
             sizes = torch.tensor([len(answer) for answer in answers], device=totals.device)
-            group_loss(totals, sizes, len(group.positives), settings).backward()
+            group_losses(totals, totals / sizes, len(group.positives), settings).backward()
 
     train_on(model, packs := pack_all(), backbone)  # warm up
     batch = best_batch(partial(plain, decisions[:1]), (1, 8))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
 from evoke.files import EvokeError
 from evoke.models import Backbone
-from evoke.packing import Tree, TreeLayout, log_probabilities, visibility
+from evoke.packing import Tree, TreeLayout, log_probabilities, spans, visibility
 from evoke.plain import make_plain, plain_actions, plain_log_probabilities
 from evoke.policy import Memory, Policy
 from evoke.prompt import View
@@ -113,7 +113,7 @@ def test_a_token_sees_exactly_its_ancestors(rows, block):
     for row in rows:
         tree.add(row, [[0]])
     for start in range(0, len(tree.tokens), block):
-        keys, visible = visibility(tree.parents, start, min(start + block, len(tree.tokens)))
+        keys, visible = visibility(spans(tree.parents), start, min(start + block, len(tree.tokens)))
         for node, sees in enumerate(visible, start):
             ancestors = [node]
             while tree.parents[ancestors[-1]] >= 0:

@@ -8,6 +8,7 @@ import pytest
 from conftest import EVOKE, assert_refused, evoke
 
 from evoke.alfworld.example import kitchen_file
+from evoke.alfworld.official import with_rules
 
 
 def test_a_program_can_follow_the_oracle_line_by_line(kitchen_path):
@@ -29,20 +30,20 @@ def test_starts_without_torch(kitchen_path):
 
 def test_files_and_input_as_windows_saves_them(kitchen_path, tmp_path):
     clean = evoke("play", kitchen_path, "--json", cwd=tmp_path, input="go to fridge 1\nopen fridge 1\n")
-    parts = {name: text.replace("\n", "\r\n") for name, text in kitchen_file().items()}
+    parts = {name: text.replace("\n", "\r\n") for name, text in with_rules(kitchen_file()).items()}
     kitchen_path.write_text(json.dumps(parts, indent=1), encoding="utf-8-sig", newline="\r\n")
     windows = evoke("play", kitchen_path, "--json", cwd=tmp_path, input="\ufeffgo to fridge 1\r\nopen fridge 1 \r\n")
     assert windows.stdout == clean.stdout and "egg 1" in clean.stdout
 
 
 def test_unfamiliar_rules_go_to_the_official_engine(kitchen_path, tmp_path):
-    parts = kitchen_file()
+    parts = with_rules(kitchen_file())
     kitchen_path.write_text(json.dumps(parts | {"grammar": parts["grammar"].replace("You arrive at", "You run to")}))
     assert "You run to fridge 1" in evoke("play", kitchen_path, cwd=tmp_path, input="go to fridge 1\n").stdout
     assert_refused(evoke("play", kitchen_path, "--oracle", cwd=tmp_path, input=""), kitchen_path)
 
 
-GOOD = kitchen_file()
+GOOD = with_rules(kitchen_file())
 BROKEN = {
     "empty": "",
     "cut": json.dumps(GOOD)[:9000],
@@ -50,6 +51,8 @@ BROKEN = {
     "no problem": json.dumps(GOOD | {"pddl_problem": None}),
     "cut problem": json.dumps(GOOD | {"pddl_problem": GOOD["pddl_problem"][:2000]}),
     "cut domain": json.dumps(GOOD | {"pddl_domain": GOOD["pddl_domain"][:2000]}),
+    "no task": json.dumps(kitchen_file() | {"task": 1}),
+    "no room": json.dumps(kitchen_file() | {"pddl_problem": "(define"}),
     "huge": " " * 9 * 2**20,
 }
 

@@ -51,7 +51,7 @@ def test_a_bad_late_value_is_refused_before_the_run(change):
 
 
 def test_the_file_as_windows_saves_it(tmp_path):
-    text = bundled("settings.ini").read_text().replace("[demo]", "[Demo]").replace("\nrounds =", "\n\nROUNDS =")
+    text = bundled("settings.ini").read_text().replace("[laptop]", "[Laptop]").replace("\nrounds =", "\n\nROUNDS =")
     (tmp_path / "settings.ini").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert load_settings("smoke", path=tmp_path / "settings.ini") == load_settings("smoke")
 
@@ -62,7 +62,8 @@ def test_the_paper_profile_holds_the_papers_values():
     assert (paper.bootstrap_games, paper.bootstrap_rate, paper.lora_rank, paper.lora_alpha) == (2700, 2e-4, 16, 16)
 
 
-def test_every_departure_from_the_paper_is_documented():
-    paper, laptop = (load_settings(profile).model_dump() for profile in ("paper", "laptop"))
+@pytest.mark.parametrize("small", ["laptop", "pocket", "demo"])
+def test_every_departure_from_the_paper_is_documented(small):
+    paper, ours = (load_settings(profile).model_dump() for profile in ("paper", small))
     page = bundled("docs/settings.md").read_text()
-    assert not [name for name in paper if paper[name] != laptop[name] and f"`{name}`" not in page]
+    assert not [name for name in paper if paper[name] != ours[name] and f"`{name}`" not in page]

@@ -7,13 +7,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from evoke import training
+from evoke import ranking_loss, training
 from evoke.alfworld.example import HOT_APPLE, holding_apple, kitchen
 from evoke.alfworld.oracle import Oracle
 from evoke.benchmark import assess
 from evoke.collection import Collector, demonstration
 from evoke.files import EvokeError
 from evoke.models import Backbone
+from evoke.packing import Tree, token_log_probabilities
 from evoke.policy import Policy
 from evoke.preferences import Group, LabelledEpisode, LabelledState, read_preferences, write_preferences
 from evoke.settings import load_settings
@@ -148,3 +149,22 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_p
     (tmp_path / "killed/checkpoints/checkpoint-99").mkdir()  # one that was cut off
     assert train(tmp_path / "killed") == whole and len(calls) == whole_calls - 4
     assert torch.equal(adapter_weights(tmp_path / "whole"), adapter_weights(tmp_path / "killed"))
+
+
+@pytest.mark.parametrize("score", ["mean", "fork"])
+def test_a_packs_loss_is_the_mean_of_its_groups_losses_worked_one_by_one(score):
+    settings, prompt, model = SETTINGS.changed({"score": score}), BACKBONE.prompt, BACKBONE.load()
+    episode, losses = collect(pack_tokens=9999)[0], []
+    for view, group in episode.decisions():
+        totals, scores = [], []
+        for action in (*group.positives, *group.competitors):
+            (tree := Tree()).add(prompt.encode(view), [tokens := prompt.completion(action)])
+            picked = token_log_probabilities(model, tree)[0]
+            shared = [any(prompt.completion(p)[:n] == tokens[:n] for p in group.positives) for n in range(len(tokens))]
+            totals.append(picked.sum())
+            scores.append(picked.mean() if score == "mean" else picked[shared].sum())
+        count = len(group.positives)
+        ranked = ranking_loss(scores[:count], scores[count:], settings.tau, settings.lam) if group.competitors else 0
+        losses.append(ranked - torch.stack(totals[:count]).logsumexp(0))
+    (pack,) = pack_episode(episode, prompt, settings.changed({"pack_tokens": 9999}))
+    torch.testing.assert_close(training.pack_loss(model, pack, settings), torch.stack(losses).mean(), atol=1e-3, rtol=0)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_GAME_BYTES', 'TASK_SENTENCE', 'SINKS_BY_DOMAIN', 'GRAMMARS', 'TRAITS', 'MARKS', 'ONE_PLACE', 'TWO_PLACE',
-           'UnfamiliarGame', 'read_game_file', 'player_names', 'Game', 'parse_game']
+           'UnfamiliarGame', 'is_generated', 'read_game_file', 'player_names', 'Game', 'parse_game']
 
 # %% ../../nbs/envs/alfworld/03_games.ipynb #9960074e
 import re
@@ -36,12 +36,18 @@ class UnfamiliarGame(EvokeError):
     "A game that only the official engine can play."
 
 
+def is_generated(parts: dict[str, str]) -> bool:
+    "Whether the file leaves out the rules and the grammar, and so means those of ALFWorld 0.4."
+    return "task" in parts and parts.keys().isdisjoint(("pddl_domain", "grammar"))
+
+
 def read_game_file(path: Path) -> dict[str, str]:
     "The parts of a game file, checked to be there."
     if path.is_file() and path.stat().st_size > MAX_GAME_BYTES:
         raise EvokeError(f"{path} is larger than the {MAX_GAME_BYTES // 2**20} MiB that a game file may have")
     parts = read_json(path)
-    for part in ("pddl_domain", "grammar", "pddl_problem"):
+    needed = ("task",) if isinstance(parts, dict) and is_generated(parts) else ("pddl_domain", "grammar")
+    for part in (*needed, "pddl_problem"):
         if not isinstance(parts, dict) or not isinstance(parts.get(part), str) or not parts[part].strip():
             raise EvokeError(f"{path} is not an ALFWorld game: it has no {part}")
     return parts
@@ -117,16 +123,24 @@ def _read_facts(init: str) -> dict[str, list[list[str]]]:
     return facts
 
 
-def parse_game(parts: dict[str, str]) -> Game:
-    "A game, from the parts of its file."
+def _read_rules(parts: dict[str, str]) -> tuple[tuple[str, ...], str, str]:
+    "The kinds of receptacle that clean, the grammar's name, and the task's sentence."
+    if is_generated(parts):
+        return ("sinkbasin",), "move", parts["task"]
     sinks = SINKS_BY_DOMAIN.get(_domain_digest(parts["pddl_domain"]))
     grammar = GRAMMARS.get(_grammar_digest(TASK_SENTENCE.sub("", parts["grammar"])))
     sentence = TASK_SENTENCE.search(parts["grammar"])
     if not (sinks and grammar and sentence) or (grammar == "move") != ("(:action help" in parts["pddl_domain"]):
         raise UnfamiliarGame("its domain or grammar is not one of ALFWorld's")
+    return sinks, grammar, sentence[1]
+
+
+def parse_game(parts: dict[str, str]) -> Game:
+    "A game, from the parts of its file."
+    sinks, grammar, sentence = _read_rules(parts)
     problem = re.sub(r";.*", "", parts["pddl_problem"]).lower()
     init, _, goal_pddl = problem.partition("(:init")[2].partition("(:goal")
-    goal, facts = _read_goal(goal_pddl, sentence[1]), _read_facts(init)
+    goal, facts = _read_goal(goal_pddl, sentence), _read_facts(init)
     name = player_names({word for rows in facts.values() for row in rows for word in row if "_bar_" in word})
 
     def pairs(predicate: str) -> Pairs:

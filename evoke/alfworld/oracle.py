@@ -6,13 +6,12 @@
 __all__ = ['Knowledge', 'Oracle']
 
 # %% ../../nbs/envs/alfworld/10_oracle.ipynb #3a6c6be9
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
 from .engine import House, Move, is_closed, legal_moves
-from .goals import TASKS, HouseGoal, fitting_goals
+from .goals import TASKS, HouseGoal, fitting_goals, read_goal
 from .planner import IMPOSSIBLE, Plan, Planner, shortest_plan
 from .scene import Scene, State
 from .search import SearchOrder, Tour
@@ -185,12 +184,8 @@ class Oracle(Teacher):
         ]
 
     def instantiate(self, moment: Moment, original: HouseGoal, text: str) -> HouseGoal | None:
-        scene, plain = _house(moment).scene, re.sub(r" \d+|\.", "", text.lower().strip()).replace(" an ", " a ")
-        for task, (_, wordings) in TASKS.items():
-            for number, wording in enumerate(wordings):
-                if match := re.fullmatch(wording.rstrip(".").format(r"(\w+)", r"(\w+)"), plain):
-                    goal = HouseGoal(task, match[1], match[2])
-                    fits = goal in fitting_goals(scene, goal.thing).get(task, [])
-                    if fits and goal != replace(original, wording=0) and shortest_plan(scene, moment.state, goal):
-                        return replace(goal, wording=number)
-        return None
+        scene, goal = _house(moment).scene, read_goal(text)
+        if goal is None or replace(goal, wording=original.wording) == original:
+            return None
+        fits = replace(goal, wording=0) in fitting_goals(scene, goal.thing).get(goal.task, [])
+        return goal if fits and shortest_plan(scene, moment.state, goal) else None

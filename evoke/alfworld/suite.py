@@ -20,7 +20,7 @@ from .engine import House
 from .goals import HouseGoal
 from .houses import write_houses
 from .losses import why_lost
-from .official import open_game, wins_officially
+from .official import has_official_engine, open_game, verdict
 from .oracle import Oracle
 from .search import SearchOrder, Tour
 from ..benchmark import Benchmark
@@ -54,7 +54,8 @@ class Alfworld(Benchmark):
     def __init__(self, settings: Settings, runs: RunFolder) -> None:
         self.settings, official = settings, settings.games == "official"
         self.folder = official_folder() if official else _generated_folder(settings, runs)
-        self.splits = {}
+        self.splits, self.referee_is_missing = {}, not has_official_engine()
+        self._verdicts = runs.root / "verdicts"
         for split in ("train", *self.test_splits):
             games = (load_games_cached if official else load_games)(self.folder, split)
             self.splits[split] = []
@@ -109,12 +110,14 @@ class Alfworld(Benchmark):
             return Oracle(Tour(games, resumes=search == "tour"), reads_actions)
         return Oracle(SearchOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
 
-    def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool]:
-        jobs = (delayed(wins_officially)(self.folder / RELEASE / task.name, actions) for task, actions in wins)
+    def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool] | None:
+        if self.referee_is_missing:
+            return None
+        jobs = (delayed(verdict)(self.folder / RELEASE / task.name, actions, self._verdicts) for task, actions in wins)
         verdicts = []
         with progress(len(wins), "game") as bar:
-            for verdict in Parallel(n_jobs=-1 if len(wins) > 8 else 1, return_as="generator")(jobs):
-                verdicts.append(verdict)
+            for won in Parallel(n_jobs=-1 if len(wins) > 8 else 1, return_as="generator")(jobs):
+                verdicts.append(won)
                 bar.update()
         return verdicts
 

@@ -170,6 +170,10 @@ def _episode_rows(experiment: str, episodes: pd.DataFrame) -> list[Row]:
     return [*table.to_dict("records"), *(_elicitation(episodes) if experiment == "elicitation" else ())]
 
 
+def _lacks_referee(episodes: pd.DataFrame) -> bool:
+    return not episodes[episodes.won].groupby("seed").replayed.any().all()
+
+
 def summary_of(evidence: Evidence) -> pd.DataFrame:
     experiment, note, episodes, measurements = evidence
     elsewhere = experiment in _PAPERS_METRICS
@@ -184,4 +188,7 @@ def summary_of(evidence: Evidence) -> pd.DataFrame:
     summary = pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
     if note["settings"]["weights"] == "tiny":
         return summary.assign(note="A tiny random model: these figures mean nothing.")
-    return summary.assign(note=f"The {note['recipe']} recipe, not the headline's.") if "recipe" in note else summary
+    remarks = [f"The {note['recipe']} recipe, not the headline's."] if "recipe" in note else []
+    if len(episodes) and (episodes.benchmark == "alfworld").all() and _lacks_referee(episodes):
+        remarks.append("Not every seed's wins were replayed on the official engine.")
+    return summary.assign(note=" ".join(remarks))

@@ -20,6 +20,7 @@ from ..policy import Memory, Player, Policy
 from ..prompt import View, render
 from .chat import Question, Server
 from ..settings import PromptSettings, Settings, load_settings
+from ..shipped import SHIPPED, locate
 
 # %% ../../nbs/scale/05_checkpoints.ipynb #578d84b1
 PROMPT_FILE = "evoke_prompt.json"
@@ -44,10 +45,11 @@ def trained_with(folder: Path) -> dict[str, Any]:
 
 def checkpoint_settings(name: str, profile: str, overrides: Mapping[str, Any]) -> tuple[Settings, Path | None]:
     "The settings for a hub model, a model folder or an adapter, and the adapter if it is one."
-    folder = Path(name).expanduser()
+    folder = Path(locate(name)).expanduser()
     if (folder / "adapter").is_dir():  # a stage's folder
         folder /= "adapter"
-    own = {"model": str(folder) if folder.is_dir() else name, "weights": "pretrained"} | trained_with(folder)
+    keeps_name = name.lower() in SHIPPED or str(folder).lower() in SHIPPED or not folder.is_dir()
+    own = {"model": name if keeps_name else str(folder), "weights": "pretrained"} | trained_with(folder)
     return load_settings(profile, own | dict(overrides)), folder if (folder / "adapter_config.json").is_file() else None
 
 # %% ../../nbs/scale/05_checkpoints.ipynb #7fb0b131
@@ -71,7 +73,7 @@ def open_player(settings: Settings, adapter: Path | None, url: str | None) -> Pl
     if url:
         return ServedPolicy(url, settings)
     backbone = Backbone(settings)
-    return Policy(backbone.merged(adapter), backbone.prompt)
+    return Policy(backbone.merged(adapter), backbone.prompt, "move" if settings.model.lower() in SHIPPED else "")
 
 # %% ../../nbs/scale/05_checkpoints.ipynb #6108f18f
 _EXAMPLE = View(
@@ -104,6 +106,11 @@ def model_card(backbone: Backbone) -> ModelCard:
     settings, indented = backbone.settings, lambda text: "    " + text.replace("\n", "\n    ")
     notes = ["ALFWorld's observations are abridged by `evoke.alfworld.abridge.abridge`. "] * settings.abridged
     notes += [f"These words are swapped, both ways: {backbone.prompt.rename.swaps}. "] * bool(settings.renamed_words)
+    if settings.model.lower() in SHIPPED:
+        notes.append(
+            "Its base has read nothing but goal-free walks through ALFWorld's houses. It is an in-domain model "
+            "organism, and its scores are not comparable with a general model's. "
+        )
     base = Path(settings.model).name if Path(settings.model).is_dir() else settings.model
     metadata = ModelCardData(base_model=base, library_name="transformers", pipeline_tag="text-generation")
     texts = {"system": indented(settings.system_message), "message": indented(render(_EXAMPLE, settings))}
@@ -115,7 +122,8 @@ def model_card(backbone: Backbone) -> ModelCard:
 def export_model(settings: Settings, adapter: Path, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise EvokeError(f"{folder} already exists; export to a new folder")
-    backbone = Backbone(settings.changed({"precision": "float32", "device": "cpu"}))
+    precision = "float32" if settings.precision == "auto" else settings.precision
+    backbone = Backbone(settings.changed({"precision": precision, "device": "cpu"}))
     model = backbone.merged(adapter)
     model.generation_config.update(do_sample=False, temperature=None, top_p=None, top_k=None, repetition_penalty=1.0)
     with writing(folder):
