@@ -14,7 +14,7 @@ from random import Random
 from typing import Any
 
 from .environment import SLOT, Goal, Moment, Task
-from .files import EvokeError, digest
+from .runtime.files import EvokeError, digest
 from .settings import Settings
 
 # %% ../nbs/02_benchmark.ipynb #29001367

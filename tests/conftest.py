@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from evoke.alfworld.data import load_games
-from evoke.alfworld.example import kitchen_file
-from evoke.files import write_json
+from evoke.envs.alfworld.data import load_games
+from evoke.envs.alfworld.example import kitchen_file
+from evoke.runtime.files import write_json
 from evoke.settings import load_settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -48,7 +48,7 @@ def tiny(architecture, folder, changes=None, **config):
     """A tiny model of a real architecture, with its real chat template and SmolLM2's vocabulary."""
     from transformers import AutoConfig
 
-    from evoke.models import Backbone
+    from evoke.model.backbone import Backbone
 
     tokenizer = tokenizer_with({"qwen2": "qwen2_5", "qwen3": "qwen3"}.get(architecture))
     tokenizer.save_pretrained(folder)
@@ -59,7 +59,7 @@ def tiny(architecture, folder, changes=None, **config):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    from evoke.alfworld import data
+    from evoke.envs.alfworld import data
 
     monkeypatch.setattr(data, "user_cache_path", lambda name: tmp_path / "cache")
 

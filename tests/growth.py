@@ -13,12 +13,12 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from evoke.runs import RunFolder
-from evoke.search.suite import SearchQA
+from evoke.envs.search.suite import SearchQA
+from evoke.envs.webshop.goals import nouns
+from evoke.envs.webshop.products import Product
+from evoke.envs.webshop.suite import WebShop
+from evoke.runtime.stages import RunFolder
 from evoke.settings import load_settings
-from evoke.webshop.goals import nouns
-from evoke.webshop.products import Product
-from evoke.webshop.suite import WebShop
 
 
 def renamed(key, copy):

@@ -11,11 +11,11 @@ from random import Random
 
 from joblib import Parallel, delayed
 
-from evoke.alfworld.engine import House
-from evoke.alfworld.games import parse_game, read_game_file
-from evoke.alfworld.official import OfficialHouse
-from evoke.alfworld.planner import shortest_plan
 from evoke.environment import Moment
+from evoke.envs.alfworld.engine import House
+from evoke.envs.alfworld.games import parse_game, read_game_file
+from evoke.envs.alfworld.official import OfficialHouse
+from evoke.envs.alfworld.planner import shortest_plan
 
 
 def mistype(action, earlier, rng):

@@ -8,15 +8,15 @@ from random import Random
 import pytest
 from conftest import completion
 
-from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
-from evoke.alfworld.oracle import Oracle
 from evoke.benchmark import execute
-from evoke.experiments import Study
-from evoke.files import EvokeError
-from evoke.preferences import read_preferences
-from evoke.scale.annotator import ModelAnnotator
-from evoke.scale.chat import Chat
+from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
+from evoke.envs.alfworld.oracle import Oracle
+from evoke.method.annotator import ModelAnnotator
+from evoke.method.preferences import read_preferences
+from evoke.model.served import Chat
+from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
+from evoke.studies.study import Study
 
 MOMENT = holding_apple()
 

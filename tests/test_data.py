@@ -10,12 +10,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 from conftest import assert_refused, evoke
 
-from evoke.alfworld.data import load_games, load_games_cached
-from evoke.alfworld.example import kitchen_file
-from evoke.alfworld.houses import write_houses
-from evoke.alfworld.suite import Alfworld, floor_plan
-from evoke.files import EvokeError, write_json
-from evoke.runs import RunFolder
+from evoke.envs.alfworld.data import load_games, load_games_cached
+from evoke.envs.alfworld.example import kitchen_file
+from evoke.envs.alfworld.houses import write_houses
+from evoke.envs.alfworld.suite import Alfworld, floor_plan
+from evoke.runtime.files import EvokeError, write_json
+from evoke.runtime.stages import RunFolder
 from evoke.settings import load_settings
 
 

@@ -6,7 +6,7 @@ import re
 import nbformat
 import pytest
 
-from evoke.files import bundled
+from evoke.runtime.files import bundled
 
 ROOT = bundled("")
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/**/*.ipynb")])

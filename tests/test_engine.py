@@ -10,14 +10,14 @@ import psutil
 import pytest
 from parity import compare, compare_walk, random_walk, recorded_episodes
 
-from evoke.alfworld.engine import House
-from evoke.alfworld.example import kitchen_file
-from evoke.alfworld.games import TASK_SENTENCE, parse_game, read_game_file
-from evoke.alfworld.goals import TASKS, HouseGoal
-from evoke.alfworld.houses import game_file, generate_game
-from evoke.alfworld.official import OfficialHouse
-from evoke.alfworld.planner import shortest_plan
 from evoke.environment import Moment
+from evoke.envs.alfworld.engine import House
+from evoke.envs.alfworld.example import kitchen_file
+from evoke.envs.alfworld.games import TASK_SENTENCE, parse_game, read_game_file
+from evoke.envs.alfworld.goals import TASKS, HouseGoal
+from evoke.envs.alfworld.houses import game_file, generate_game
+from evoke.envs.alfworld.official import OfficialHouse
+from evoke.envs.alfworld.planner import shortest_plan
 
 MUG = "json_2.1.1/valid_unseen/pick_and_place_simple-Mug-None-Desk-308/trial_T20190909_210238_431966/game.tw-pddl"
 BOWL = "json_2.1.1/valid_unseen/look_at_obj_in_light-Bowl-None-DeskLamp-308/trial_T20190907_133919_856963/game.tw-pddl"

@@ -11,21 +11,21 @@ from execnb.shell import CaptureShell
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evoke.alfworld.example import HOT_APPLE, holding_apple, kitchen
-from evoke.alfworld.oracle import Oracle
-from evoke.collection import Collector
-from evoke.experiments import Study
-from evoke.files import bundled, read_json, write_json
-from evoke.intervention import Intervention
-from evoke.models import Backbone
-from evoke.policy import Policy
-from evoke.reproduce import EXPERIMENTS
+from evoke.envs.alfworld.example import HOT_APPLE, holding_apple, kitchen
+from evoke.envs.alfworld.oracle import Oracle
+from evoke.method.collection import Collector
+from evoke.method.intervention import Intervention
+from evoke.method.selection import Selection
+from evoke.model.backbone import Backbone
+from evoke.model.policy import Policy
 from evoke.results.figures import draw
 from evoke.results.pictures import PICTURES
 from evoke.results.records import read_records, recorded_experiments
+from evoke.runtime.files import bundled, read_json, write_json
 from evoke.settings import load_settings
 from evoke.studies.catalogue import DAGGER, DEMONSTRATIONS, RENAMED, catalogue, settings_for
-from evoke.studies.selection import Selection
+from evoke.studies.reproduce import EXPERIMENTS
+from evoke.studies.study import Study
 
 SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4}
 BACKBONE = Backbone(load_settings("smoke"))

@@ -10,15 +10,15 @@ from conftest import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
-from evoke.files import EvokeError
-from evoke.models import Backbone
-from evoke.packing import Tree, TreeLayout, log_probabilities, spans, visibility
-from evoke.plain import make_plain, plain_actions, plain_log_probabilities
-from evoke.policy import Memory, Policy
-from evoke.prompt import View
-from evoke.rollouts import play
+from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
+from evoke.method.rollouts import play
+from evoke.model.backbone import Backbone
+from evoke.model.packing import Tree, TreeLayout, log_probabilities, spans, visibility
+from evoke.model.policy import Memory, Policy
+from evoke.model.prompt import View
+from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
+from evoke.speed.plain import make_plain, plain_actions, plain_log_probabilities
 
 MOMENTS = [holding_apple().after(*["look", "go to fridge 1", "fly", "help"][:steps]) for steps in range(5)]
 VIEWS = [View.of(moment, goal.text) for moment in MOMENTS for goal in (HOT_APPLE, COOL_APPLE)]

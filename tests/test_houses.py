@@ -6,12 +6,12 @@ from random import Random
 
 from alfworld.gen import constants
 
-from evoke.alfworld import floor_plans
-from evoke.alfworld.games import parse_game
-from evoke.alfworld.goals import TASKS
-from evoke.alfworld.houses import generate_game
-from evoke.alfworld.official import with_rules
-from evoke.files import digest
+from evoke.envs.alfworld import floor_plans
+from evoke.envs.alfworld.games import parse_game
+from evoke.envs.alfworld.goals import TASKS
+from evoke.envs.alfworld.houses import generate_game
+from evoke.envs.alfworld.official import with_rules
+from evoke.runtime.files import digest
 
 
 def test_the_table_holds_alfworlds_facts():

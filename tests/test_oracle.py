@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evoke.alfworld.engine import House, apply, legal_moves
-from evoke.alfworld.example import HOT_APPLE, kitchen
-from evoke.alfworld.games import parse_game
-from evoke.alfworld.goals import TASKS, HouseGoal
-from evoke.alfworld.houses import game_file, generate_game
-from evoke.alfworld.oracle import Oracle
-from evoke.alfworld.planner import Planner, shortest_plan
-from evoke.alfworld.search import SearchOrder, Tour
 from evoke.benchmark import assess, execute
 from evoke.environment import Moment
+from evoke.envs.alfworld.engine import House, apply, legal_moves
+from evoke.envs.alfworld.example import HOT_APPLE, kitchen
+from evoke.envs.alfworld.games import parse_game
+from evoke.envs.alfworld.goals import TASKS, HouseGoal
+from evoke.envs.alfworld.houses import game_file, generate_game
+from evoke.envs.alfworld.looking import SearchOrder, Tour
+from evoke.envs.alfworld.oracle import Oracle
+from evoke.envs.alfworld.planner import Planner, shortest_plan
 
 PLANS = [*range(1, 31), *range(201, 231), *range(301, 331), *range(401, 431)]
 

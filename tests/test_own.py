@@ -9,11 +9,11 @@ import pytest
 from conftest import assert_refused, run
 
 from evoke.environment import Task
-from evoke.files import bundled
+from evoke.method.preferences import read_preferences
 from evoke.own.checkout import Wish
 from evoke.own.checks import task_faults
 from evoke.own.replay import Replayed
-from evoke.preferences import read_preferences
+from evoke.runtime.files import bundled
 
 TUTORIAL = re.sub(r"(?m)^(#|__all__).*\n", "", bundled("evoke/own/checkout.py").read_text())
 TUTORIAL = TUTORIAL.replace("from ..", "from evoke.").replace("from .", "from evoke.own.")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from evoke.alfworld.example import kitchen
+from evoke.envs.alfworld.example import kitchen
 from evoke.results.page import explorer_page, replay
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b>hot</b>'

@@ -7,8 +7,8 @@ import sys
 import pytest
 from conftest import EVOKE, assert_refused, evoke
 
-from evoke.alfworld.example import kitchen_file
-from evoke.alfworld.official import with_rules
+from evoke.envs.alfworld.example import kitchen_file
+from evoke.envs.alfworld.official import with_rules
 
 
 def test_a_program_can_follow_the_oracle_line_by_line(kitchen_path):

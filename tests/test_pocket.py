@@ -11,20 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from evoke.alfworld.engine import House
-from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
-from evoke.alfworld.floor_plans import TEST_PLANS
-from evoke.alfworld.goals import TASKS, read_goal
-from evoke.alfworld.oracle import Oracle
-from evoke.alfworld.planner import Planner
-from evoke.alfworld.suite import Alfworld, floor_plan
 from evoke.environment import Moment
+from evoke.envs.alfworld.engine import House
+from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
+from evoke.envs.alfworld.floor_plans import TEST_PLANS
+from evoke.envs.alfworld.goals import TASKS, read_goal
+from evoke.envs.alfworld.oracle import Oracle
+from evoke.envs.alfworld.planner import Planner
+from evoke.envs.alfworld.suite import Alfworld, floor_plan
+from evoke.model.prompt import TURN, Prompt, View, render
 from evoke.pocket import corpus
 from evoke.pocket.corpus import Corpus, as_text, walk
 from evoke.pocket.pretraining import Reader, pretrain
 from evoke.pocket.vocabulary import END, build_tokenizer
-from evoke.prompt import TURN, Prompt, View, render
-from evoke.runs import RunFolder
+from evoke.runtime.stages import RunFolder
 from evoke.settings import load_settings
 
 CORPUS = Corpus([kitchen().env], plans=[7, 207, 307, 407])

@@ -3,10 +3,10 @@ from conftest import tokenizer_with
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evoke.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
 from evoke.environment import Turn
-from evoke.files import EvokeError
-from evoke.prompt import Prompt, View, render
+from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
+from evoke.model.prompt import Prompt, View, render
+from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
 
 VIEW = View.of(holding_apple(), HOT_APPLE.text)

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from conftest import EVOKE, assert_refused, evoke, run
 
-from evoke.files import bundled
+from evoke.runtime.files import bundled
 
 SMOKE = ["reproduce", "--profile", "smoke", "--only", "main"]
 

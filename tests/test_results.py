@@ -5,13 +5,13 @@ import shutil
 import pandas as pd
 import pytest
 
-from evoke.alfworld.engine import House
 from evoke.environment import Moment
-from evoke.files import EvokeError, bundled, write_json
+from evoke.envs.alfworld.engine import House
 from evoke.results.figures import draw
 from evoke.results.records import read_records, recorded_experiments
 from evoke.results.statistics import summarise
-from evoke.runs import RunFolder, Stage
+from evoke.runtime.files import EvokeError, bundled, write_json
+from evoke.runtime.stages import RunFolder, Stage
 
 LAPTOP = bundled("figures/laptop")
 

@@ -11,16 +11,16 @@ import torch
 from conftest import tiny
 from safetensors.torch import load_file
 
-from evoke.alfworld.example import kitchen
-from evoke.alfworld.oracle import Oracle
-from evoke.collection import Collector
-from evoke.experiments import Study
-from evoke.gathering import Gatherer, gather
-from evoke.models import Backbone
-from evoke.policy import Policy
-from evoke.scale.devices import train_adapter
+from evoke.envs.alfworld.example import kitchen
+from evoke.envs.alfworld.oracle import Oracle
+from evoke.method.budget import Gatherer, gather
+from evoke.method.collection import Collector
+from evoke.method.ranking import train_ranking
+from evoke.model.backbone import Backbone
+from evoke.model.policy import Policy
+from evoke.runtime.devices import train_adapter
 from evoke.settings import load_settings
-from evoke.training import train_ranking
+from evoke.studies.study import Study
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])

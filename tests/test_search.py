@@ -9,14 +9,14 @@ from random import Random
 import pytest
 
 from evoke.environment import Moment
-from evoke.evaluation import play_all
-from evoke.files import EvokeError
-from evoke.prompt import View, render
-from evoke.runs import RunFolder
-from evoke.search.data import SETS, read_questions
-from evoke.search.library import Library, Question, normalised
-from evoke.search.retrieval import Passage, ServedRetriever
-from evoke.search.suite import SearchQA
+from evoke.envs.search.data import SETS, read_questions
+from evoke.envs.search.library import Library, Question, normalised
+from evoke.envs.search.retrieval import Passage, ServedRetriever
+from evoke.envs.search.suite import SearchQA
+from evoke.method.evaluation import play_all
+from evoke.model.prompt import View, render
+from evoke.runtime.files import EvokeError
+from evoke.runtime.stages import RunFolder
 from evoke.settings import load_settings
 
 SETTINGS = load_settings("laptop", {"benchmark": "search", "request_retries": 1})

@@ -14,12 +14,12 @@ import torch
 from conftest import assert_refused, completion, run
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from evoke.alfworld.example import HOT_APPLE, holding_apple
-from evoke.experiments import Study
-from evoke.files import EvokeError
-from evoke.prompt import View
-from evoke.scale.checkpoints import ServedPolicy, checkpoint_settings
+from evoke.envs.alfworld.example import HOT_APPLE, holding_apple
+from evoke.model.export import ServedPolicy, checkpoint_settings
+from evoke.model.prompt import View
+from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
+from evoke.studies.study import Study
 
 VIEW = View.of(holding_apple(), HOT_APPLE.text)
 QUICK = {"request_seconds": 1, "request_retries": 2}

@@ -1,6 +1,6 @@
 import pytest
 
-from evoke.files import EvokeError, bundled
+from evoke.runtime.files import EvokeError, bundled
 from evoke.settings import load_settings
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from conftest import assert_refused, run
 
-from evoke.files import bundled, read_json
+from evoke.model.shipped import SHIPPED, locate
 from evoke.results.records import read_records
-from evoke.shipped import SHIPPED, locate
+from evoke.runtime.files import bundled, read_json
 
 TINY_DEMO = {"generated_games": 24, "generated_test_games": 6, "bootstrap_games": 6, "rounds": 1, "round_games": 3}
 TINY_DEMO |= {"validation_games": 2, "max_steps": 12, "policy_steps": 6, "precision": "float32"}
@@ -90,7 +90,7 @@ def test_the_demo_needs_no_engine_no_games_and_no_network(tmp_path):
 
 
 def test_seeds_side_by_side_give_what_they_give_in_turn(tmp_path):
-    from evoke.experiments import Study
+    from evoke.studies.study import Study
 
     changes = TINY_DEMO | {"seeds": "0, 1", "generated_test_games": 2, "max_steps": 3}
     for jobs in (1, 2):

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from evoke.files import EvokeError, read_json
-from evoke.pipeline import Pipeline
-from evoke.preferences import read_preferences
+from evoke.method.pipeline import Pipeline
+from evoke.method.preferences import read_preferences
 from evoke.results.figures import draw
 from evoke.results.records import copy_borrowed, read_records, write_records
+from evoke.runtime.files import EvokeError, read_json
 from evoke.settings import load_settings
 
 FORMAT_1 = Path(__file__).parent / "stored/format-1"

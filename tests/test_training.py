@@ -8,17 +8,17 @@ import torch
 from safetensors.torch import load_file
 
 from evoke import ranking_loss, training
-from evoke.alfworld.example import HOT_APPLE, holding_apple, kitchen
-from evoke.alfworld.oracle import Oracle
 from evoke.benchmark import assess
-from evoke.collection import Collector, demonstration
-from evoke.files import EvokeError
-from evoke.models import Backbone
-from evoke.packing import Tree, token_log_probabilities
-from evoke.policy import Policy
-from evoke.preferences import Group, LabelledEpisode, LabelledState, read_preferences, write_preferences
+from evoke.envs.alfworld.example import HOT_APPLE, holding_apple, kitchen
+from evoke.envs.alfworld.oracle import Oracle
+from evoke.method.collection import Collector, demonstration
+from evoke.method.preferences import Group, LabelledEpisode, LabelledState, read_preferences, write_preferences
+from evoke.method.ranking import pack_episode, train_bootstrap, train_ranking
+from evoke.model.backbone import Backbone
+from evoke.model.packing import Tree, token_log_probabilities
+from evoke.model.policy import Policy
+from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
-from evoke.training import pack_episode, train_bootstrap, train_ranking
 
 SETTINGS = load_settings("smoke")
 BACKBONE = Backbone(SETTINGS)

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from evoke.benchmark import assess
 from evoke.environment import Moment
-from evoke.files import EvokeError
-from evoke.runs import RunFolder
+from evoke.envs.webshop.goals import goals_of
+from evoke.envs.webshop.products import Product, read_products
+from evoke.envs.webshop.shop import Page
+from evoke.envs.webshop.suite import WebShop
+from evoke.runtime.files import EvokeError
+from evoke.runtime.stages import RunFolder
 from evoke.settings import load_settings
-from evoke.webshop.goals import goals_of
-from evoke.webshop.products import Product, read_products
-from evoke.webshop.shop import Page
-from evoke.webshop.suite import WebShop
 
 PRICE = re.compile(r", and price lower than ([\d.]+) dollars")
 RAW = {

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
-from ..alfworld.engine import House, Move, legal_moves, spell
-from ..alfworld.floor_plans import TEST_PLANS
-from ..alfworld.goals import TASKS, HouseGoal
-from ..alfworld.houses import generate_house
-from ..alfworld.scene import TREATMENTS, Scene, State
-from ..alfworld.suite import floor_plan
 from ..environment import Task
-from ..files import EvokeError
+from ..envs.alfworld.engine import House, Move, legal_moves, spell
+from ..envs.alfworld.floor_plans import TEST_PLANS
+from ..envs.alfworld.goals import TASKS, HouseGoal
+from ..envs.alfworld.houses import generate_house
+from ..envs.alfworld.scene import TREATMENTS, Scene, State
+from ..envs.alfworld.suite import floor_plan
+from ..runtime.files import EvokeError
 
 # %% ../../nbs/pocket/01_corpus.ipynb #6401308b
 VERB_WEIGHTS = {"go to": 4, "open": 12, "take": 3, "put": 1.5, "use": 5, "slice": 2, "close": 0.4, "examine": 0.2}

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from ..alfworld.suite import Alfworld
-from ..files import write_atomically
-from ..models import choose_device, choose_precision
+from ..envs.alfworld.suite import Alfworld
+from ..model.backbone import choose_device, choose_precision
 from .corpus import ATTEMPTS, CURIOSITY, Corpus
 from .pretraining import Reader, pretrain
-from ..runs import RunFolder, Stage
+from ..runtime.files import write_atomically
+from ..runtime.stages import RunFolder, Stage
 from ..settings import Settings
 
 # %% ../../nbs/pocket/05_making.ipynb #df27d1ca

@@ -14,14 +14,14 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from ..attention import LAYOUT_ATTENTION
-from ..files import write_atomically
-from ..models import keep_freed_memory
-from ..packing import Tree, token_log_probabilities
+from ..model.attention import LAYOUT_ATTENTION
+from ..model.backbone import keep_freed_memory
+from ..model.packing import Tree, token_log_probabilities
 from .corpus import Corpus
 from .muon import Muon
 from .vocabulary import build_tokenizer
-from ..progress import progress
+from ..runtime.files import write_atomically
+from ..runtime.progress import progress
 
 # %% ../../nbs/pocket/04_pretraining.ipynb #462ec44e
 def new_model(tokenizer: Any, dtype: torch.dtype) -> Any:

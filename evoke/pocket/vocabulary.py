@@ -11,8 +11,8 @@ import re
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from ..alfworld.floor_plans import HOLDS, PLANS, things_of
-from ..prompt import TURN
+from ..envs.alfworld.floor_plans import HOLDS, PLANS, things_of
+from ..model.prompt import TURN
 
 # %% ../../nbs/pocket/02_vocabulary.ipynb #36a10689
 BEGIN, END = "<s>", "\nObservation:"

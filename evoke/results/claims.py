@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..files import bundled
 from .statistics import gain_over
+from ..runtime.files import bundled
 
 # %% ../../nbs/results/04_claims.ipynb #0a86d050
 def paper_results() -> pd.DataFrame:

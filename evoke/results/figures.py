@@ -14,13 +14,13 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from ..files import EvokeError, write_atomically
 from .claims import claims_table
 from .diagrams import paradigms, training_loop
 from .pictures import PICTURES, STYLE
 from .records import Evidence, load_evidence
 from .summaries import summary_of
 from .tables import attempts_table, long_table, main_table
+from ..runtime.files import EvokeError, write_atomically
 
 # %% ../../nbs/results/08_figures.ipynb #69f5399f
 def save_csv(table: pd.DataFrame, path: Path) -> None:

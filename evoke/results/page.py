@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 
 from ..environment import Moment, Task
-from ..files import bundled
+from ..runtime.files import bundled
 
 # %% ../../nbs/results/09_page.ipynb #6eeacda1
 def replay(episode: Mapping[str, Any], task: Task | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..files import EvokeError, check_format, digest, read_json, write_atomically, write_json
+from ..runtime.files import EvokeError, check_format, digest, read_json, write_atomically, write_json
 from ..settings import checked
 
 # %% ../../nbs/results/01_records.ipynb #940aeb27

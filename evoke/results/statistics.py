@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..files import EvokeError
+from ..runtime.files import EvokeError
 
 # %% ../../nbs/results/02_statistics.ipynb #c0494f67
 RESAMPLES = 10_000

@@ -13,8 +13,8 @@ from typing import Any
 
 from ..benchmark import Annotator
 from ..environment import Task
-from ..progress import progress
-from ..validation import fixed_decisions
+from ..method.validation import fixed_decisions
+from ..runtime.progress import progress
 
 # %% ../../nbs/studies/06_audit.ipynb #8c4f40f7
 def audit(annotator: Annotator, oracle: Annotator, tasks: Sequence[Task], count: int) -> Iterator[dict[str, Any]]:

@@ -12,13 +12,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..pipeline import Pipeline
-from ..runs import Stage
+from ..method.pipeline import Pipeline
+from ..method.selection import Selection
+from ..runtime.stages import Stage
 from ..settings import Settings, load_settings
 from .explorer import explored
 from .grpo import grpo
 from .measures import Measure, audited, costed, paired, probed
-from .selection import Selection
 
 # %% ../../nbs/studies/09_catalogue.ipynb #4ad54d71
 def _after_round(number: int, **selection: Any) -> Callable[[Pipeline], Stage]:

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from ..files import EvokeError
-from ..pipeline import Pipeline
+from ..method.pipeline import Pipeline
 from ..results.statistics import estimate_by_game
+from ..runtime.files import EvokeError
 from .measures import paired, probed, rows_of
 
 # %% ../../nbs/studies/10_diagnose.ipynb #72de37cb

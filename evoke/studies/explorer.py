@@ -14,18 +14,18 @@ from typing import Any
 import ipywidgets
 import pandas as pd
 
-from ..alfworld.abridge import abridge
-from ..alfworld.example import COOL_APPLE, HOT_APPLE, kitchen
-from ..alfworld.goals import HouseGoal
-from ..alfworld.oracle import Oracle
 from ..benchmark import execute
 from ..environment import Moment
-from ..models import Backbone
-from ..pipeline import Pipeline
-from ..policy import Policy
-from ..prompt import View
-from ..runs import Stage
-from ..scale.checkpoints import checkpoint_settings
+from ..envs.alfworld.abridge import abridge
+from ..envs.alfworld.example import COOL_APPLE, HOT_APPLE, kitchen
+from ..envs.alfworld.goals import HouseGoal
+from ..envs.alfworld.oracle import Oracle
+from ..method.pipeline import Pipeline
+from ..model.backbone import Backbone
+from ..model.export import checkpoint_settings
+from ..model.policy import Policy
+from ..model.prompt import View
+from ..runtime.stages import Stage
 from .measures import measuring
 
 # %% ../../nbs/studies/08_explorer.ipynb #c87e2a97

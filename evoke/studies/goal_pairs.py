@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from ..benchmark import Annotator, execute
 from ..environment import Moment, Task
-from ..policy import Policy
-from ..progress import progress
-from ..prompt import View
-from ..validation import over_stages, wander
+from ..method.validation import over_stages, wander
+from ..model.policy import Policy
+from ..model.prompt import View
+from ..runtime.progress import progress
 
 # %% ../../nbs/studies/04_goal_pairs.ipynb #8b189fc4
 class GoalPair(NamedTuple):

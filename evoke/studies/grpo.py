@@ -17,16 +17,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..packing import Tree, token_log_probabilities
-from ..pipeline import Pipeline
-from ..preferences import Group, LabelledEpisode, LabelledState
-from ..prompt import Prompt
-from ..rollouts import Episode, play
-from ..runs import Stage
-from ..scale.devices import train_adapter
+from ..method.pipeline import Pipeline
+from ..method.preferences import Group, LabelledEpisode, LabelledState
+from ..method.ranking import pack_episode
+from ..method.rollouts import Episode, play
+from ..method.updates import fit
+from ..model.packing import Tree, token_log_probabilities
+from ..model.prompt import Prompt
+from ..runtime.devices import train_adapter
+from ..runtime.stages import Stage
 from ..settings import GrpoSettings, Settings
-from ..trainers import fit
-from ..training import pack_episode
 
 # %% ../../nbs/studies/03_grpo.ipynb #533dac55
 def advantages(rewards: Sequence[float]) -> list[float]:

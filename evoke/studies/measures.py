@@ -12,11 +12,11 @@ from random import Random
 from typing import Any
 
 from ..environment import SLOT, Task
-from ..files import digest, read_json, write_json
-from ..pipeline import Pipeline
-from ..policy import Policy
-from ..preferences import read_preferences
-from ..runs import Stage
+from ..method.pipeline import Pipeline
+from ..method.preferences import read_preferences
+from ..model.policy import Policy
+from ..runtime.files import digest, read_json, write_json
+from ..runtime.stages import Stage
 from ..settings import AnnotatorSettings, PromptSettings
 from .audit import audit
 from .goal_pairs import answer_pairs
@@ -88,8 +88,8 @@ def audited(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
     tasks = _some(pipeline, split, settings.audit_decisions)
 
     def rows() -> Iterable[dict[str, Any]]:
-        from evoke.scale.annotator import ModelAnnotator
-        from evoke.scale.chat import Chat
+        from evoke.method.annotator import ModelAnnotator
+        from evoke.model.served import Chat
 
         annotator = ModelAnnotator(Chat(settings, pipeline.runs.root / "replies"), oracle, settings)
         named = {"method": Path(settings.annotator_model).name}

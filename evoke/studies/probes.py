@@ -19,11 +19,11 @@ from sklearn.preprocessing import StandardScaler
 
 from ..benchmark import Benchmark
 from ..environment import Task
-from ..models import Backbone
-from ..packing import Tree, padded
-from ..progress import progress
-from ..prompt import Prompt, View
-from ..validation import wander
+from ..method.validation import wander
+from ..model.backbone import Backbone
+from ..model.packing import Tree, padded
+from ..model.prompt import Prompt, View
+from ..runtime.progress import progress
 
 # %% ../../nbs/studies/05_probes.ipynb #e1de6a14
 class Example(NamedTuple):
