@@ -15,7 +15,6 @@ from typing import Any
 
 from .environment import SLOT, Goal, Moment, Task
 from .runtime.files import EvokeError, digest
-from .settings import Settings
 
 # %% ../nbs/02_benchmark.ipynb #29001367
 @dataclass(frozen=True)
@@ -92,10 +91,6 @@ class Benchmark(ABC):
     @property
     @abstractmethod
     def teacher(self) -> Teacher: ...
-
-    def teacher_under(self, settings: Settings) -> Teacher:
-        "The teacher of a round whose settings may differ from the run's."
-        return self.teacher
 
     @property
     def examiner(self) -> Teacher:

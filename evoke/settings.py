@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Count', 'Size', 'Rate', 'Weight', 'Part', 'ModelSettings', 'HouseSettings', 'PromptSettings', 'UpdateSettings',
            'BootstrapSettings', 'CollectionSettings', 'AnnotatorSettings', 'GrpoSettings', 'StudySizes',
-           'MachineSettings', 'LossSettings', 'PlaySettings', 'Settings', 'check_names', 'load_settings', 'checked',
-           'is_plain_address']
+           'MachineSettings', 'LossSettings', 'PlaySettings', 'Settings', 'check_names', 'checked', 'is_plain_address',
+           'profile_name', 'load_settings']
 
 # %% ../nbs/03_settings.ipynb #385b7994
 import configparser
@@ -60,10 +60,10 @@ class PromptSettings(Part):
 class UpdateSettings(Part):
     lora_rank: Annotated[int, Field(ge=1, le=1024)]
     lora_alpha: Size
+    lora_targets: Annotated[str, Field(pattern=r"\w")] = "all-linear"
     pack_by: Literal["decision", "episode"]
     pack_tokens: Size
     accumulation: Size
-    optimizer: Literal["adamw", "muon"]
     adam_beta2: Annotated[float, Field(gt=0, lt=1)]
     clip_norm: Annotated[float, Field(gt=0)]
     warmup_updates: Count
@@ -84,13 +84,12 @@ class CollectionSettings(Part):
     state_sampling: Literal["behaviour", "stage"]
     train_other_steps: bool
     other_goals: Annotated[int, Field(ge=0, le=1000)]
-    search: Literal["truth", "listed", "upwards", "downwards", "tour", "common"]
+    search: Literal["truth", "listed", "upwards", "downwards", "common"]
     max_positives: Size
     max_competitors: Count
     competitors: Literal["policy", "heuristic", "random", "least_likely"]
     illegal_competitors: bool
     rank_mistakes: bool
-    skip_won: bool = False
     goal_pool: Annotated[int, Field(ge=0, le=1000)] = 0
     prediction_weight: Weight = 0
     annotator: Literal["oracle", "model"] = "oracle"
@@ -134,6 +133,7 @@ class LossSettings(Part):
     lam: Weight
     imitation_weight: Weight
     score: Literal["mean", "fork"] = "mean"
+    loss: Annotated[str, Field(pattern=r"^(.+:.+)?$")] = ""
 
 
 class PlaySettings(Part):
@@ -141,9 +141,6 @@ class PlaySettings(Part):
     rollout_batch: Size
 
 # %% ../nbs/03_settings.ipynb #459f44e2
-_FIXED_FOR_A_RUN = {"annotator", "prediction_weight"}  # more than the collector reads these
-
-
 class Settings(
     ModelSettings,
     HouseSettings,
@@ -177,9 +174,6 @@ class Settings(
     first_round_epochs: Annotated[int, Field(ge=1, le=100)]
     later_round_epochs: Annotated[int, Field(ge=1, le=100)] = 1
     aggregate: bool
-    late_rounds: Annotated[int, Field(ge=0, le=100)] = 0
-    late_rate: Rate = 1e-5
-    late_changes: str = ""
     comparison_profile: str = ""
     seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Field(min_length=1)]
 
@@ -188,14 +182,12 @@ class Settings(
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         if info.field_name == "seeds":
             return value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
-        if info.field_name == "late_changes":
-            return " ".join(sorted(re.sub(r"\s*=\s*", "=", str(value)).lower().replace(",", " ").split()))
         if info.field_name == "renamed_words":
             return " ".join(str(value).lower().replace(",", " ").split())
         if info.field_name == "benchmark":
             return value if ":" in str(value) else str(value).lower()
-        is_keyword = isinstance(value, str) and not str(info.field_name).endswith(("model", "message", "url"))
-        return value.lower() if is_keyword else value
+        is_name = str(info.field_name).endswith(("model", "message", "url", "loss", "targets"))
+        return value.lower() if isinstance(value, str) and not is_name else value
 
     @field_validator("seeds")
     @classmethod
@@ -210,31 +202,6 @@ class Settings(
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         return checked(dict(self) | dict(changes))
 
-    def _late_pairs(self) -> list[tuple[str, str]]:
-        return [change.partition("=")[::2] for change in self.late_changes.split()]
-
-    def changed_throughout(self, changes: Mapping[str, Any]) -> "Settings":
-        "With `changes` in the late rounds too."
-        late = [f"{name}={value}" for name, value in self._late_pairs() if name not in changes]
-        return self.changed({"late_changes": " ".join(late), **changes})
-
-    @property
-    def last_round(self) -> int:
-        return self.rounds + self.late_rounds
-
-    def in_round(self, number: int) -> "Settings":
-        "A late round collects under `late_changes`."
-        if number <= self.rounds or not self.late_changes:
-            return self
-        late = dict(pairs := self._late_pairs())
-        check_names(late, set(CollectionSettings.model_fields) - _FIXED_FOR_A_RUN, "setting in late_changes")
-        if len(late) < len(pairs):
-            raise EvokeError(f"setting late_changes = {self.late_changes} names a setting twice")
-        try:
-            return self.changed(late | {"late_changes": ""})
-        except EvokeError as error:
-            raise EvokeError(f"in late_changes, {error}") from error
-
     def recipe(self, whole: bool = True) -> dict[str, Any]:
         "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."
         parts = (MachineSettings,) if whole else (MachineSettings, GrpoSettings, StudySizes)
@@ -244,7 +211,7 @@ class Settings(
             exclude=free | set(AnnotatorSettings.model_fields if not whole and self.annotator == "oracle" else ())
         )
 
-# %% ../nbs/03_settings.ipynb #22127cbd
+# %% ../nbs/03_settings.ipynb #4bf3ee84
 def check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:
     "Refuse the first of `names` that is not `known`, and name the nearest that is."
     known = list(known)
@@ -252,39 +219,6 @@ def check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:
         if name not in known:
             nearest = get_close_matches(name, known, n=1, cutoff=0)
             raise EvokeError(f"unknown {what} {name!r}" + "".join(f"; the nearest is {near!r}" for near in nearest))
-
-
-def _read_profiles(path: Path) -> dict[str, dict[str, str]]:
-    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#",))
-    try:
-        parser.read_string(path.read_text(encoding="utf-8-sig"), source=str(path))
-    except (OSError, UnicodeError, configparser.Error) as error:
-        raise EvokeError(f"cannot read {path}: {error}") from error
-    profiles = {" ".join(name.lower().split()): dict(parser[name]) for name in parser.sections()}
-    if len(profiles) < len(parser.sections()):
-        raise EvokeError(f"{path} has two profiles whose names differ only in letter case")
-    return profiles
-
-
-def load_settings(profile: str, overrides: Mapping[str, Any] | None = None, path: Path | None = None) -> Settings:
-    "The settings of `profile`, with `overrides` on top. A section [PROFILE BENCHMARK] adds to its profile."
-    sections = _read_profiles(path or bundled("settings.ini"))
-    unused, lineage = [name for name in sections if " " not in name], list[str]()
-    while profile := profile.lower():
-        check_names([profile], unused, "profile")
-        unused.remove(profile)  # a circle of profiles ends as an unknown one
-        lineage.insert(0, profile)
-        profile = sections[profile].pop("inherits", "")
-    for ancestor in lineage[:-1]:  # or a profile's comparisons would ignore what it changes
-        sections[ancestor].pop("comparison_profile", None)
-    given = {name.strip().lower(): value for name, value in (overrides or {}).items()}
-
-    def values(names: Iterable[str]) -> dict[str, Any]:
-        return {key: value for name in names for key, value in sections.get(name, {}).items()} | given
-
-    benchmark = str(values(lineage).get("benchmark")).lower()
-    benchmark = "own" if ":" in benchmark else benchmark
-    return checked(values(name for each in lineage for name in (each, f"{each} {benchmark}")))
 
 
 def checked(values: Mapping[str, Any]) -> Settings:
@@ -297,7 +231,6 @@ def checked(values: Mapping[str, Any]) -> Settings:
         found = f"{name} = {values[name]}" if name in values else f"{name} in settings.ini"
         raise EvokeError(f"setting {found}: {problem['msg']}") from error
     _check_together(settings)
-    settings.in_round(settings.rounds + 1)  # a bad late change is refused now, and not hours into the run
     return settings
 
 
@@ -325,3 +258,59 @@ def _check_together(settings: Settings) -> None:
     for message, holds in conflicts.items():
         if holds:
             raise EvokeError(f"setting {message}")
+
+# %% ../nbs/03_settings.ipynb #fc2861ec
+def _read_profiles(path: Path) -> dict[str, dict[str, str]]:
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#",))
+    try:
+        parser.read_string(path.read_text(encoding="utf-8-sig"), source=str(path))
+    except (OSError, UnicodeError, configparser.Error) as error:
+        raise EvokeError(f"cannot read {path}: {error}") from error
+    profiles = {" ".join(name.lower().split()): dict(parser[name]) for name in parser.sections()}
+    if len(profiles) < len(parser.sections()):
+        raise EvokeError(f"{path} has two profiles whose names differ only in letter case")
+    return profiles
+
+
+def profile_name(profile: str) -> str:
+    "The name of a profile's folder of results. A file's is that of the file."
+    return Path(profile).name.lower().removesuffix(".ini")
+
+
+def _own_profile(path: Path, ours: Iterable[str]) -> tuple[str, dict[str, dict[str, str]]]:
+    "The profile that a user's file stands for, and all the file's sections."
+    sections, name = _read_profiles(path), profile_name(path.name)
+    profiles = [section for section in sections if " " not in section]
+    if taken := {name, *profiles}.intersection(ours):
+        raise EvokeError(
+            f"{path}: {min(taken)} is a profile of ours; choose another name, and write inherits = {min(taken)}"
+        )
+    if strays := [section for section in sections if section.split()[0] not in profiles]:
+        raise EvokeError(f"{path}: [{strays[0]}] is no profile of this file's, nor one of its benchmarks")
+    if name not in profiles and len(profiles) != 1:
+        raise EvokeError(f"{path} must hold just one profile, or one that is named [{name}]")
+    return name if name in profiles else profiles[0], sections
+
+
+def load_settings(profile: str, overrides: Mapping[str, Any] | None = None, path: Path | None = None) -> Settings:
+    "The settings of `profile`, with `overrides` on top. A section [PROFILE BENCHMARK] adds to its profile."
+    sections = _read_profiles(path or bundled("settings.ini"))
+    if profile.lower().endswith(".ini"):
+        profile, own = _own_profile(Path(profile).expanduser(), ours=sections)
+        sections |= own
+    unused, lineage = [name for name in sections if " " not in name], list[str]()
+    while profile := profile.lower():
+        check_names([profile], unused, "profile")
+        unused.remove(profile)  # a circle of profiles ends as an unknown one
+        lineage.insert(0, profile)
+        profile = sections[profile].pop("inherits", "")
+    for ancestor in lineage[:-1]:  # or a profile's comparisons would ignore what it changes
+        sections[ancestor].pop("comparison_profile", None)
+    given = {name.strip().lower(): value for name, value in (overrides or {}).items()}
+
+    def values(names: Iterable[str]) -> dict[str, Any]:
+        return {key: value for name in names for key, value in sections.get(name, {}).items()} | given
+
+    benchmark = str(values(lineage).get("benchmark")).lower()
+    benchmark = "own" if ":" in benchmark else benchmark
+    return checked(values(name for each in lineage for name in (each, f"{each} {benchmark}")))

@@ -18,16 +18,15 @@ from evoke.method.intervention import Intervention
 from evoke.method.selection import Selection
 from evoke.model.backbone import Backbone
 from evoke.model.policy import Policy
-from evoke.results.figures import draw
-from evoke.results.pictures import PICTURES
 from evoke.results.records import read_records, recorded_experiments
 from evoke.runtime.files import bundled, read_json, write_json
 from evoke.settings import load_settings
-from evoke.studies.catalogue import DAGGER, DEMONSTRATIONS, RENAMED, catalogue, settings_for
-from evoke.studies.reproduce import EXPERIMENTS
+from evoke.studies.catalogue import EXPERIMENTS, RENAMED, redraw
+from evoke.studies.methods import DAGGER
 from evoke.studies.study import Study
 
 SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4}
+USUAL = [name for name in EXPERIMENTS if name != "own_loss"]  # which `test_extending` runs
 BACKBONE = Backbone(load_settings("smoke"))
 POLICY = Policy(BACKBONE.load(), BACKBONE.prompt)
 DATA = [next(Collector(POLICY, Oracle(), BACKBONE.settings, "0").collect([kitchen()]))[0]]
@@ -39,10 +38,10 @@ def finished(tmp_path_factory):
     root = tmp_path_factory.mktemp("all")
     parameters = f'profile, overrides, runs, figures = "smoke", {SMALL}, "runs", "figures"\n_declared = set(globals())'
     with contextlib.chdir(root):
-        for name in EXPERIMENTS:
+        for name in USUAL:
             notebook = bundled(f"nbs/experiments/{name}.ipynb")
             CaptureShell().execute(notebook, exc_stop=True, inject_code=parameters, inject_idx=1)
-    draw(root / "figures/smoke")
+    redraw(root / "figures/smoke")
     return root
 
 
@@ -54,13 +53,12 @@ def copy(finished, tmp_path):
 def test_every_experiment_has_rows_a_table_and_a_picture(finished):
     folder = finished / "figures/smoke"
     summary = pd.read_csv(folder / "summary.csv")
-    assert tuple(catalogue(load_settings("smoke"))) == EXPERIMENTS
-    assert set(summary.experiment) == set(EXPERIMENTS) - {"explorer", "webshop", "search"}
+    assert set(summary.experiment) == set(USUAL) - {"explorer", "webshop", "search"}
     for experiment in ("main", "goal_pairs", "probes"):
         assert set(summary[summary.experiment == experiment].benchmark) == {"alfworld", "webshop", "search"}
     assert all(
         (folder / f"{name}.{kind}").exists()
-        for name in set(PICTURES) - {"main"}
+        for name in set(USUAL) - {"main", "explorer", "webshop", "search"}
         for kind in ("csv", "tex", "png", "pdf")
     )
     assert not summary.duplicated(
@@ -86,22 +84,10 @@ def test_a_control_gets_evokes_tokens(finished):
     assert theirs["games"] > ours["games"] and 1 <= theirs["tokens"] / ours["tokens"] < 1.3
 
 
-def test_late_rounds_go_on_from_the_others_under_their_own_settings(copy):
-    late = {"late_rounds": 2, "late_rate": 2e-4, "late_changes": "policy_steps=1 rescue_after=5"}
-    plain, longer = (Study("smoke", SMALL | changes, copy / "runs") for changes in ({}, late))
-    adapters = longer.pipeline(0).adapters()
-    assert [stage.name for stage in adapters[:2]] == [stage.name for stage in plain.pipeline(0).adapters()]
-    assert [stage.inputs["rates"] for stage in adapters[2:]] == [(2e-4, 1e-4), (1e-4, 0)]
-    shown = longer.pipeline(0, DEMONSTRATIONS).adapters()[2].parents[1]
-    longer.runs.run(shown)
-    ours, theirs = (longer.runs.record(stage)["facts"] for stage in (adapters[2].parents[1], shown))
-    assert ours["policy_steps"] == ours["games"] and theirs["policy_steps"] == 0
-
-
 def test_another_seed_adds_to_the_records(copy):
     summary = Study("smoke", SMALL | {"seeds": 1}, copy / "runs", copy / "figures", "fixed_budget").publish()
     assert set(summary.seeds) == {2}
-    assert set(draw(copy / "figures/smoke", only="ablation").seeds) == {1}
+    assert set(redraw(copy / "figures/smoke", only="ablation").seeds) == {1}
 
 
 def test_a_repeated_seed_keeps_the_stages_of_a_note_that_gave_them_no_seed(copy):
@@ -114,10 +100,10 @@ def test_a_repeated_seed_keeps_the_stages_of_a_note_that_gave_them_no_seed(copy)
 
 
 def test_a_run_of_another_recipe_changes_no_other_table(copy):
-    before = draw(folder := copy / "figures/smoke", only="ablation")
+    before = redraw(folder := copy / "figures/smoke", only="ablation")
     Study("smoke", SMALL | {"lam": 1}, copy / "runs", copy / "figures").publish()
     assert read_records(folder, "main").note["settings"]["lam"] == 1
-    assert draw(folder, only="ablation").equals(before)
+    assert redraw(folder, only="ablation").equals(before)
 
 
 def test_comparisons_under_another_profile_have_their_own_evoke_and_leave_main_alone(copy):
@@ -127,12 +113,12 @@ def test_comparisons_under_another_profile_have_their_own_evoke_and_leave_main_a
     Study("smoke", overrides, copy / "runs", copy / "figures", "label_noise").publish()
     note = read_records(folder, "label_noise").note
     assert note["recipe"] == "demo" and note["settings"]["lam"] == 1
-    assert read_records(folder, "main") == before and {"main", "label_noise"} <= set(draw(folder).experiment)
+    assert read_records(folder, "main") == before and {"main", "label_noise"} <= set(redraw(folder).experiment)
 
 
 def test_only_the_comparisons_of_the_profile_that_names_another_leave_it():
     def recipe(experiment, profile, **overrides):
-        return settings_for(experiment, profile, overrides).recipe()
+        return EXPERIMENTS[experiment].settings(profile, overrides).recipe()
 
     assert recipe("ablation", "laptop", tau=2) == recipe("main", "short", tau=2) != recipe("main", "laptop", tau=2)
     assert recipe("ablation", "laptop", comparison_profile="") == recipe("iteration", "laptop")

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple, kitchen
 from evoke.method.rollouts import play
-from evoke.model.backbone import Backbone
-from evoke.model.packing import Tree, TreeLayout, log_probabilities, spans, visibility
+from evoke.model.backbone import Backbone, make_plain
+from evoke.model.packing import Tree, TreeLayout, packed_scores, spans, visibility
 from evoke.model.policy import Memory, Policy
 from evoke.model.prompt import View
+from evoke.model.scoring import log_probabilities
 from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
-from evoke.speed.plain import make_plain, plain_actions, plain_log_probabilities
 
 MOMENTS = [holding_apple().after(*["look", "go to fridge 1", "fly", "help"][:steps]) for steps in range(5)]
 VIEWS = [View.of(moment, goal.text) for moment in MOMENTS for goal in (HOT_APPLE, COOL_APPLE)]
@@ -40,7 +40,7 @@ def both_ways(backbone, views):
 
     packed = with_gradient(log_probabilities(model, tree))
     make_plain(model)
-    return packed, with_gradient(torch.cat([plain_log_probabilities(model, *row, batch=2) for row in rows]))
+    return packed, with_gradient(log_probabilities(model, tree))
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
@@ -70,7 +70,7 @@ def test_greedy_actions_with_a_memory(architecture, prompt_format, tmp_path):
     policy, memories = Policy(backbone.load(), backbone.prompt), [Memory(), Memory()]
     actions = [action for first in range(0, 10, 2) for action in policy.act(VIEWS[first : first + 2], memories)]
     make_plain(policy.model)
-    assert actions == plain_actions(policy, VIEWS, batch=3) and len(set(actions)) > 1
+    assert actions == policy.generate(VIEWS, batch=3) and len(set(actions)) > 1
 
 
 def test_guesses_never_change_what_is_written():
@@ -81,7 +81,7 @@ def test_guesses_never_change_what_is_written():
     views = [VIEWS[0]._replace(actions=[guess, "go to countertop 1 and on"]) for guess in (own, half_right)]
     actions = policy.act(views)
     make_plain(policy.model)
-    assert actions == plain_actions(policy, views, batch=1)
+    assert actions == policy.generate(views, batch=1)
 
 
 def test_episodes_do_not_depend_on_the_batch_size():
@@ -98,13 +98,11 @@ def test_a_policy_is_not_run_on_the_other_grammar():
         next(play(Policy(backbone.load(), backbone.prompt, grammar="put"), [kitchen()], 3, 1))
 
 
-def test_attention_that_would_ignore_the_mask_is_refused(tmp_path):
+def test_attention_that_would_ignore_the_mask_is_refused():
     tree = Tree()
     tree.add([1, 2], [[3], [4]])
     with pytest.raises(EvokeError, match="ignore the packing mask"):
-        log_probabilities(make_plain(Backbone(load_settings("smoke")).load()), tree)
-    with pytest.raises(EvokeError, match="full attention"):
-        tiny("qwen2", tmp_path, use_sliding_window=True, max_window_layers=1)
+        packed_scores(make_plain(Backbone(load_settings("smoke")).load()), tree)
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8), st.integers(1, 6))
@@ -122,12 +120,10 @@ def test_a_token_sees_exactly_its_ancestors(rows, block):
 
 
 def test_ten_times_the_goals_take_no_more_than_ten_times_the_mask():
-    model = Backbone(load_settings("smoke")).load()
-
     def mask_size(goals):
         tree = Tree()
         for goal in range(goals):
             tree.add([*range(300), *[1000 + goal] * 15], [[action] * 6 for action in range(5)])
-        return sum(bias.numel() for bias in TreeLayout(tree.parents, model).biases)
+        return sum(mask.numel() for mask in TreeLayout(tree, torch.device("cpu")).masks)
 
     assert mask_size(300) <= 10 * mask_size(30)

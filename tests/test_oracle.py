@@ -12,7 +12,7 @@ from evoke.envs.alfworld.example import HOT_APPLE, kitchen
 from evoke.envs.alfworld.games import parse_game
 from evoke.envs.alfworld.goals import TASKS, HouseGoal
 from evoke.envs.alfworld.houses import game_file, generate_game
-from evoke.envs.alfworld.looking import SearchOrder, Tour
+from evoke.envs.alfworld.looking import CommonOrder, LikeliestOrder
 from evoke.envs.alfworld.oracle import Oracle
 from evoke.envs.alfworld.planner import Planner, shortest_plan
 
@@ -41,7 +41,7 @@ def test_wins_every_official_game(official_games):
 
 
 def test_recovers_from_detours_in_official_games(official_games):
-    order, rng = SearchOrder(official_games.values()), Random(0)
+    order, rng = LikeliestOrder(official_games.values()), Random(0)
     for name in rng.sample(sorted(official_games), 100):
         game = official_games[name]
         oracle, moment = Oracle(order, reads_actions=False), wander(game, rng, 25)
@@ -75,16 +75,15 @@ def test_games_that_stall_a_general_planner_need_little_search(official_games, t
     assert planner.plan(game.start).cost < 12 and len(planner._known) < 500
 
 
-@pytest.mark.parametrize("order_name", ["truth", "likeliest", "tour", "common"])
+@pytest.mark.parametrize("order_name", ["truth", "likeliest", "common"])
 @given(st.integers(), st.sampled_from(list(TASKS)), st.booleans())
 def test_any_positives_win_any_proposed_goal_after_any_detour(order_name, seed, task, reads_actions):
     rng = Random(seed)
     game = parse_game(generate_game(task, PLANS, 12, rng)[2])
     orders = {
         "truth": None,
-        "likeliest": SearchOrder([game]),
-        "tour": Tour([game]),
-        "common": Tour([game], resumes=False),
+        "likeliest": LikeliestOrder([game]),
+        "common": CommonOrder([game]),
     }
     oracle, moment = Oracle(orders[order_name], reads_actions), wander(game, rng, 12)
     proposed = oracle.propose(moment, game.goal, 3, rng)
@@ -136,7 +135,7 @@ def test_plans_are_as_short_as_a_full_search_finds(seed, task):
     assert len(shortest_plan(game.scene, state, game.goal)) == breadth_first(game.scene, state, game.goal)
 
 
-@pytest.mark.parametrize("order", [None, SearchOrder([kitchen().env.game])])
+@pytest.mark.parametrize("order", [None, LikeliestOrder([kitchen().env.game])])
 def test_a_fair_search_is_not_punished(order):
     moment = Moment.first(kitchen().env).after("go to diningtable 1", "go to fridge 1")
     labels = assess(Oracle(order), moment, HOT_APPLE)

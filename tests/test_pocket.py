@@ -19,7 +19,8 @@ from evoke.envs.alfworld.goals import TASKS, read_goal
 from evoke.envs.alfworld.oracle import Oracle
 from evoke.envs.alfworld.planner import Planner
 from evoke.envs.alfworld.suite import Alfworld, floor_plan
-from evoke.model.prompt import TURN, Prompt, View, render
+from evoke.model.encoder import TURN, Encoder, messages
+from evoke.model.prompt import Prompt, View, render
 from evoke.pocket import corpus
 from evoke.pocket.corpus import Corpus, as_text, walk
 from evoke.pocket.pretraining import Reader, pretrain
@@ -76,10 +77,10 @@ def test_any_text_encodes_and_decodes(text):
     assert TOKENIZER.unk_token is None and TOKENIZER.decode(TOKENIZER.encode(text)) == text
 
 
-@given(TEXTS)
+@given(TEXTS.filter(bool))
 def test_encoding_turn_by_turn_changes_no_token(text):
     whole = TOKENIZER.encode(text, split_special_tokens=True)
-    assert Prompt(TOKENIZER, load_settings("pocket"), 8192).wrap("", text)[1:-1] == whole
+    assert Encoder(TOKENIZER).chat(messages("", text))[1:-1] == whole
 
 
 @pytest.mark.parametrize("layout", [("compact", "none"), ("compact", "local"), ("paper", "all")])

@@ -7,11 +7,11 @@ import pytest
 
 from evoke.environment import Moment
 from evoke.envs.alfworld.engine import House
-from evoke.results.figures import draw
 from evoke.results.records import read_records, recorded_experiments
 from evoke.results.statistics import summarise
 from evoke.runtime.files import EvokeError, bundled, write_json
 from evoke.runtime.stages import RunFolder, Stage
+from evoke.studies.catalogue import redraw
 
 LAPTOP = bundled("figures/laptop")
 
@@ -65,7 +65,7 @@ def test_a_finished_stage_that_was_cut_is_named(tmp_path):
 
 
 def test_the_committed_tables_are_what_the_committed_records_give(tmp_path):
-    draw(folder := shutil.copytree(LAPTOP, tmp_path / "laptop", ignore=shutil.ignore_patterns("*.csv")))
+    redraw(folder := shutil.copytree(LAPTOP, tmp_path / "laptop", ignore=shutil.ignore_patterns("*.csv")))
     assert {p.name: p.read_text() for p in folder.glob("*.csv")} == {
         p.name: p.read_text() for p in LAPTOP.glob("*.csv")
     }

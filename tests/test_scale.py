@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 
 from evoke.envs.alfworld.example import kitchen
 from evoke.envs.alfworld.oracle import Oracle
-from evoke.method.budget import Gatherer, gather
+from evoke.method.budget import CollectionJob, collect_round
 from evoke.method.collection import Collector
 from evoke.method.ranking import train_ranking
+from evoke.method.updates import Updates, train_adapter
 from evoke.model.backbone import Backbone
 from evoke.model.policy import Policy
-from evoke.runtime.devices import train_adapter
 from evoke.settings import load_settings
 from evoke.studies.study import Study
 
@@ -42,8 +42,8 @@ def test_two_processes_make_the_updates_of_one(tmp_path):
     data = [next(Collector(policy, Oracle(), one.settings, str(seed)).collect([kitchen()]))[0] for seed in range(5)]
     for backbone in (one, one.changed(devices=2)):
         folder = tmp_path / str(backbone.settings.devices)
-        plan = {"settings": backbone.settings, "seed": 0, "folder": folder, "rates": (1e-2, 0), "epochs": 2}
-        facts.append(train_adapter(backbone, None, 0, partial(train_ranking, episodes=data, **plan)))
+        updates = Updates(backbone.settings, 0, folder, (1e-2, 0), epochs=2)
+        facts.append(train_adapter(backbone, None, 0, partial(train_ranking, episodes=data, updates=updates)))
         weights.append(
             torch.cat([each.flatten() for each in load_file(folder / "adapter/adapter_model.safetensors").values()])
         )
@@ -57,9 +57,9 @@ def test_a_cluster_gives_the_data_of_one_process_though_a_worker_is_killed(tmp_p
     pytest.importorskip("ray")
 
     @dataclass
-    class Doomed(Gatherer):
+    class Doomed(CollectionJob):
         def __call__(self, tasks):
-            for each in Gatherer.__call__(self, tasks):
+            for each in CollectionJob.__call__(self, tasks):
                 if not (marker := Path(self.replies, "killed")).exists():
                     marker.touch()
                     os.kill(os.getpid(), signal.SIGKILL)
@@ -67,7 +67,7 @@ def test_a_cluster_gives_the_data_of_one_process_though_a_worker_is_killed(tmp_p
 
     study = Study("smoke", {}, tmp_path / "runs")
     parts, tasks = (study.benchmark.teacher, None, "0", tmp_path), study.benchmark.tasks("train")[:5]
-    assert gather(Doomed(study.backbone.changed(workers=2), *parts), tasks) == gather(
-        Gatherer(study.backbone, *parts), tasks
+    assert collect_round(Doomed(study.backbone.changed(workers=2), *parts), tasks) == collect_round(
+        CollectionJob(study.backbone, *parts), tasks
     )
     assert (tmp_path / "killed").exists()

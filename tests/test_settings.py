@@ -20,9 +20,6 @@ from evoke.settings import load_settings
         ("hold_out_every", "1"),
         ("max_steps", "1000000"),
         ("roundz", "2"),
-        ("late_changes", "tau=1"),
-        ("late_changes", "annotator=model"),
-        ("late_changes", "policy_steps=2 policy_steps=3"),
     ],
 )
 def test_a_bad_setting_is_named(name, value):
@@ -33,21 +30,6 @@ def test_a_bad_setting_is_named(name, value):
 def test_values_as_people_type_them():
     typed = load_settings("Laptop", {"Prompt_Format": "PAPER", "aggregate": "Yes", "seeds": "2 1, 2"})
     assert (typed.prompt_format, typed.aggregate, typed.seeds) == ("paper", True, (1, 2))
-
-
-def test_late_changes_as_people_type_them():
-    typed, clean = (
-        load_settings("smoke", {"late_changes": text})
-        for text in ("Skip_Won = Yes, policy_steps=7", "policy_steps=7 skip_won=true")
-    )
-    assert typed.in_round(3) == clean.in_round(3)
-    assert [(each.policy_steps, each.skip_won) for each in map(typed.in_round, (2, 3))] == [(2, False), (7, True)]
-
-
-@pytest.mark.parametrize("change", ["policy_steps=many", "policy_steps", "policy_steps=0"])
-def test_a_bad_late_value_is_refused_before_the_run(change):
-    with pytest.raises(EvokeError, match=r"late_changes.*policy_steps"):
-        load_settings("paper", {"late_changes": change})
 
 
 def test_the_file_as_windows_saves_it(tmp_path):

@@ -1,22 +1,26 @@
 """Preference data, collection and the trainers."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from evoke import ranking_loss, training
+from evoke import ranking_loss
 from evoke.benchmark import assess
 from evoke.envs.alfworld.example import HOT_APPLE, holding_apple, kitchen
 from evoke.envs.alfworld.oracle import Oracle
+from evoke.method.bootstrap import train_bootstrap
 from evoke.method.collection import Collector, demonstration
+from evoke.method.objective import Objective
+from evoke.method.packs import pack_episode
 from evoke.method.preferences import Group, LabelledEpisode, LabelledState, read_preferences, write_preferences
-from evoke.method.ranking import pack_episode, train_bootstrap, train_ranking
+from evoke.method.ranking import train_ranking
+from evoke.method.updates import Updates
 from evoke.model.backbone import Backbone
-from evoke.model.packing import Tree, token_log_probabilities
+from evoke.model.packing import Tree
 from evoke.model.policy import Policy
+from evoke.model.scoring import token_log_probabilities
 from evoke.runtime.files import EvokeError
 from evoke.settings import load_settings
 
@@ -51,7 +55,10 @@ def test_preference_files_as_people_save_them(tmp_path):
     text = path.read_text()
     path.write_text(text.replace("\n", "\n\n"), encoding="utf-8-sig", newline="\r\n")
     assert read_preferences(path) == [DEMONSTRATION] * 2
-    for broken, message in {text[:-9]: "line 2 is cut", text.replace('"format":1', '"format":2'): "format 2"}.items():
+    for broken, message in {
+        text[:-9]: "line 2: Invalid JSON",
+        text.replace('"format":1', '"format":2'): "format 2",
+    }.items():
         path.write_text(broken)
         with pytest.raises(EvokeError, match=message):
             read_preferences(path)
@@ -83,15 +90,6 @@ def test_the_teacher_steps_in_after_a_run_of_mistakes():
     assert labelled.states[0].groups[0].competitors[0] == episode.actions[0]
 
 
-@pytest.mark.parametrize("alone", [True, False])
-def test_only_a_game_that_the_policy_won_alone_is_skipped(alone):
-    walkthrough = Oracle().demonstrate(kitchen())
-    expert = SimpleNamespace(grammar="", act=lambda views, _: [walkthrough[len(view.history)] for view in views])
-    settings = SETTINGS.changed({"skip_won": True, "policy_steps": len(walkthrough) - (not alone)})
-    ((labelled, episode),) = Collector(expert, Oracle(), settings, "0").collect([kitchen()])
-    assert episode.won and len(labelled.states) == (0 if alone else len(walkthrough))
-
-
 def test_a_long_history_loses_no_group_and_no_token():
     moment = holding_apple().after(*["go to countertop 1", "go to countertop 2"] * 24)
     groups = [
@@ -108,14 +106,18 @@ def test_a_long_history_loses_no_group_and_no_token():
 def test_groups_with_no_competitor_are_dropped_and_counted(tmp_path):
     settings = load_settings("smoke", {"imitation_weight": 0})
     data = [DEMONSTRATION, collect(states_per_episode=99)[0]]
-    facts = train_ranking(BACKBONE.with_new_adapter(0), data, BACKBONE.prompt, settings, 0, tmp_path, (1e-3, 0))
+    facts = train_ranking(
+        BACKBONE.with_new_adapter(0), BACKBONE.prompt, data, Updates(settings, 0, tmp_path, (1e-3, 0))
+    )
     assert facts["dropped_groups"] == 6 and torch.tensor(facts["losses"]).isfinite().all()
 
 
 def test_a_reloaded_adapter_starts_where_it_stopped_and_trains_on(tmp_path):
     questions = [(view, view.actions) for view, _ in DEMONSTRATION.decisions()]
     model = BACKBONE.with_new_adapter(0)
-    facts = train_bootstrap(model, [DEMONSTRATION] * 8, BACKBONE.prompt, SETTINGS, 0, tmp_path / "first")
+    facts = train_bootstrap(
+        model, BACKBONE.prompt, [DEMONSTRATION] * 8, Updates(SETTINGS, 0, tmp_path / "first", (1e-3, 0))
+    )
     assert facts["losses"][-1] < facts["losses"][0]
     reloaded = BACKBONE.with_adapter(tmp_path / "first/adapter")
     scores = Policy(model, BACKBONE.prompt).score(questions)
@@ -123,14 +125,14 @@ def test_a_reloaded_adapter_starts_where_it_stopped_and_trains_on(tmp_path):
     merged = Policy(BACKBONE.merged(tmp_path / "first/adapter"), BACKBONE.prompt).score(questions)
     assert merged[0] == pytest.approx(scores[0], abs=1e-4)
     before = {name: weight.clone() for name, weight in reloaded.named_parameters()}
-    train_ranking(reloaded, [collect()[0]], BACKBONE.prompt, SETTINGS, 0, tmp_path / "second", (1e-3, 1e-3))
+    train_ranking(reloaded, BACKBONE.prompt, [collect()[0]], Updates(SETTINGS, 0, tmp_path / "second", (1e-3, 1e-3)))
     assert all(torch.equal(weight, before[name]) != ("lora" in name) for name, weight in reloaded.named_parameters())
 
 
-@pytest.mark.parametrize("changes", [{}, {"accumulation": 2, "activation_checkpointing": True, "optimizer": "muon"}])
+@pytest.mark.parametrize("changes", [{}, {"accumulation": 2, "activation_checkpointing": True}])
 def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_path, monkeypatch):
     settings, data = load_settings("smoke", changes), [collect(policy_steps=steps)[0] for steps in range(6)]
-    calls, real_loss = [], training.pack_loss
+    calls, real_loss = [], Objective.__call__
 
     def train(folder, die_at=None):
         def loss(*arguments, **options):
@@ -140,8 +142,10 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_p
             return real_loss(*arguments, **options)
 
         calls.clear()
-        monkeypatch.setattr(training, "pack_loss", loss)
-        return train_ranking(BACKBONE.with_new_adapter(0), data, BACKBONE.prompt, settings, 0, folder, (1e-2, 0), 2)
+        monkeypatch.setattr(Objective, "__call__", loss)
+        return train_ranking(
+            BACKBONE.with_new_adapter(0), BACKBONE.prompt, data, Updates(settings, 0, folder, (1e-2, 0), 2)
+        )
 
     whole, whole_calls = train(tmp_path / "whole"), len(calls)
     with pytest.raises(KeyboardInterrupt):
@@ -159,7 +163,7 @@ def test_a_packs_loss_is_the_mean_of_its_groups_losses_worked_one_by_one(score):
         totals, scores = [], []
         for action in (*group.positives, *group.competitors):
             (tree := Tree()).add(prompt.encode(view), [tokens := prompt.completion(action)])
-            picked = token_log_probabilities(model, tree)[0]
+            picked = token_log_probabilities(model, tree)
             shared = [any(prompt.completion(p)[:n] == tokens[:n] for p in group.positives) for n in range(len(tokens))]
             totals.append(picked.sum())
             scores.append(picked.mean() if score == "mean" else picked[shared].sum())
@@ -167,4 +171,6 @@ def test_a_packs_loss_is_the_mean_of_its_groups_losses_worked_one_by_one(score):
         ranked = ranking_loss(scores[:count], scores[count:], settings.tau, settings.lam) if group.competitors else 0
         losses.append(ranked - torch.stack(totals[:count]).logsumexp(0))
     (pack,) = pack_episode(episode, prompt, settings.changed({"pack_tokens": 9999}))
-    torch.testing.assert_close(training.pack_loss(model, pack, settings), torch.stack(losses).mean(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        Objective.of(settings)(model, pack)["loss"], torch.stack(losses).mean(), atol=1e-3, rtol=0
+    )

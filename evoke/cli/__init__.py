@@ -14,7 +14,7 @@ from ctypes.util import find_library
 from pathlib import Path
 from typing import NoReturn
 
-from .. import commands
+from . import commands
 from ..runtime.files import EvokeError
 
 # %% ../../nbs/cli/01_arguments.ipynb #02ca7790
@@ -46,13 +46,16 @@ def parser() -> argparse.ArgumentParser:
         command = group.add_parser(name, parents=parents, help=about, description=about)
         command.set_defaults(run=run)
         if profile:
-            command.add_argument("--profile", default=profile, help=f"demo, pocket, laptop, paper or smoke ({profile})")
+            command.add_argument(
+                "--profile", default=profile, help=f"demo, pocket, laptop, paper, smoke or FILE.ini ({profile})"
+            )
         return command.add_argument
 
     option = add("reproduce", commands.reproduce, "run the experiments; resumes", running, results)
     option("--only", action="append", default=[], metavar="EXPERIMENT", help="run just this one")
     option("--dry-run", action="store_true", help="list what would run, and about how long it would take")
     option = add("train", commands.train, "train, and report on validation games", running, results, world)
+    option("--data", type=Path, metavar="FILE", help="rank these rows, or a preferences.jsonl, and play no games")
     option("--method", default="EVOKE", help="EVOKE, Bootstrap, 'Plain DAgger', 'Source only', GRPO and so on")
     option("--name", type=str.strip, help="keep the result under this name in the table of attempts")
     option("--test", action="store_true", help="with --name, once the recipe is fixed: keep its test games too")

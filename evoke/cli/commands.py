@@ -12,6 +12,7 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from statistics import fmean
 from typing import Any
 
 from ..environment import Task
@@ -34,7 +35,27 @@ def reproduce(args: Namespace) -> None:
         print(line)
 
 
+def _train_on_file(args: Namespace) -> None:
+    from evoke.method.own_data import ranked_file
+    from evoke.model.backbone import Backbone
+    from evoke.runtime.stages import RunFolder
+    from evoke.settings import load_settings
+
+    if args.name or args.test or args.method.lower() != "evoke":
+        raise EvokeError("--data plays no games and has one method, so it takes no --name, --test or --method")
+    backbone, runs = Backbone(load_settings(args.profile, _overrides(args))), RunFolder(args.runs)
+    for seed in backbone.settings.seeds:
+        runs.run(stage := ranked_file(args.data, backbone, seed))
+        for name, curve in runs.record(stage)["facts"].items():
+            if isinstance(curve, list):
+                tenth = max(1, len(curve) // 10)
+                print(f"{name}: {fmean(curve[:tenth]):.3f} in the first tenth, {fmean(curve[-tenth:]):.3f} in the last")
+        print(f"seed {seed}: the adapter is {runs.path(stage) / 'adapter'}, and its curves are in stage.json beside it")
+
+
 def train(args: Namespace) -> None:
+    if args.data:
+        return _train_on_file(args)
     from evoke.studies.attempts import find_method, keep_attempt, train
     from evoke.studies.study import Study
 
@@ -131,10 +152,11 @@ def check(args: Namespace) -> None:
 
 
 def figures(args: Namespace) -> None:
-    from evoke.results.figures import draw
     from evoke.results.tables import main_table
+    from evoke.settings import profile_name
+    from evoke.studies.catalogue import redraw
 
-    summary = draw(folder := args.figures / args.profile.lower())
+    summary = redraw(folder := args.figures / profile_name(args.profile))
     for benchmark in summary[summary.experiment == "main"].benchmark.unique():
         print(main_table(summary, benchmark).drop(columns="protocol").to_string(index=False, na_rep=""))
     print(f"Tables and figures: {folder}")
@@ -142,24 +164,25 @@ def figures(args: Namespace) -> None:
 
 def explore(args: Namespace) -> None:
     from evoke.envs.registry import open_benchmark
+    from evoke.results.migrations import stored_settings
     from evoke.results.page import explorer_page, replay
     from evoke.results.records import read_records, recorded_experiments
     from evoke.runtime.stages import RunFolder
-    from evoke.settings import checked
+    from evoke.settings import profile_name
 
-    folder, scores, episodes = args.figures / args.profile.lower(), list[Any](), []
+    folder, scores, episodes = args.figures / profile_name(args.profile), list[Any](), []
     for name in recorded_experiments(folder) or ["main"]:
         note, played, measured = read_records(folder, name)
         scores += [row for row in measured if row["measure"] == "explorer" and row["seed"] == note["seeds"][0]]
         try:
-            whole_text = checked(note["settings"] | {"prompt_format": "paper"})
+            whole_text = stored_settings(note["settings"] | {"prompt_format": "paper"})
             splits = open_benchmark(whole_text, RunFolder(args.runs)).splits if played else {}
         except EvokeError as error:
             print(f"{name} is shown without observations: {error}")
             splits = {}
         tasks = {task.name: task for split in splits.values() for task in split}
         episodes += [replay(row, tasks.get(row["task"])) for row in played]
-    caption = f"From the records of the {args.profile.lower()} profile."
+    caption = f"From the records of the {folder.name} profile."
     if scores:
         caption += f" Scores: {scores[0]['backbone']}; {scores[0]['protocol']}."
     write_atomically(path := args.out or folder / "explorer.html", explorer_page(scores, episodes, caption).encode())

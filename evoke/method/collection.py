@@ -69,7 +69,7 @@ class Collector:
             episode = played.pop(task.name)
             while settings.teacher_finishes and len(episode.actions) < TEACHER_STEPS and self._teach(episode):
                 pass
-            yield _labelled(episode, []) if settings.skip_won and episode.won_alone else self._label(episode), episode
+            yield self._label(episode), episode
             self._labels.pop(episode, None)
 
     def _labels_at(self, episode: Episode, step: int) -> Labels:

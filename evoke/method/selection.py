@@ -7,12 +7,11 @@ __all__ = ['Selection']
 
 # %% ../../nbs/method/15_selection.ipynb #789179ce
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import cycle
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
-from .pipeline import Variant
 from .preferences import Group, LabelledEpisode, LabelledState
 
 # %% ../../nbs/method/15_selection.ipynb #29198055
@@ -21,12 +20,23 @@ def _count_groups(episode: LabelledEpisode) -> int:
 
 
 @dataclass(frozen=True)
-class Selection(Variant):
+class Selection:
+    "Which of EVOKE's data a variant trains on. By default, all."
+
+    ranking: bool = True  # or else the positives are imitated
+    share: float = 1  # of the labelled states
     goals: Literal["all", "original", "half"] = "all"
     replay: bool = False
     noise: float = 0
 
+    @property
+    def inputs(self) -> dict[str, Any]:
+        "What it adds to a stage's name."
+        return {} if self == Selection() else {"selection": asdict(self)}
+
     def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]:
+        if not self.inputs:
+            return list(episodes)
         chosen = [each for episode in episodes if (each := self._episode(episode, seed)).states]
         missing = sum(map(_count_groups, episodes)) - sum(map(_count_groups, chosen)) if self.replay else 0
         for again in cycle(chosen[:]):

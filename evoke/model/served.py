@@ -19,6 +19,7 @@ from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 
 from .backbone import Backbone
+from .encoder import messages
 from ..runtime.files import EvokeError, digest, read_json, write_json
 from ..settings import Settings, is_plain_address
 
@@ -31,11 +32,6 @@ class Question(NamedTuple):
     message: str
     max_tokens: int
     schema: dict[str, Any] | None = None  # the JSON schema that the reply must follow
-
-    @property
-    def messages(self) -> list[Any]:
-        turns = {"system": self.system, "user": self.message}
-        return [{"role": role, "content": content} for role, content in turns.items() if content]
 
 
 class Server:
@@ -57,11 +53,12 @@ class Server:
     def reply(self, question: Question) -> str:
         form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": question.schema, "strict": True}}
         options: dict[str, Any] = {"response_format": form} if question.schema else {}
+        conversation = messages(question.system, question.message)
         if "qwen3" in self.model.lower():
             options["extra_body"] = {"chat_template_kwargs": {"enable_thinking": False}}
         try:
             answer = self._client.chat.completions.create(
-                model=self.model, messages=question.messages, temperature=0, max_tokens=question.max_tokens, **options
+                model=self.model, messages=conversation, temperature=0, max_tokens=question.max_tokens, **options
             )
             (choice,) = answer.choices
             text, ending = choice.message.content, choice.finish_reason
@@ -94,13 +91,12 @@ class InProcess:
     def _parts(self) -> tuple[Any, Any, Any]:
         "Loaded at the first question that the cache cannot answer."
         backbone = Backbone(self.settings.changed({"model": self.settings.annotator_model}))
-        model, prompt = backbone.load(over_all_gpus=True).eval(), backbone.prompt
-        model.set_attn_implementation("sdpa")
+        model, prompt = backbone.load_plain(over_all_gpus=True).eval(), backbone.prompt
         return model, prompt, from_tokenizer(prompt.tokenizer, eos_token=prompt.end)
 
     def reply(self, question: Question) -> str:
         model, prompt, vocabulary = self._parts
-        asked = prompt.wrap(question.system, question.message)
+        asked = prompt.encoder.chat(messages(question.system, question.message))
         if len(asked) + question.max_tokens > prompt.context:
             raise EvokeError(
                 f"a question of {len(asked)} tokens is past the context of {self.settings.annotator_model}"

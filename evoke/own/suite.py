@@ -7,26 +7,19 @@ __all__ = ['find_world', 'OwnBenchmark']
 
 # %% ../../nbs/own/03_suite.ipynb #810cfc20
 import inspect
-import sys
-from importlib import import_module
-from pathlib import Path
 
 from ..benchmark import Benchmark, Teacher
 from ..environment import Moment, Task
 from .checks import faults
 from .worlds import World
-from ..runtime.files import EvokeError, digest, file_digest
+from ..runtime.files import EvokeError, digest
+from ..runtime.imports import import_named, source_digest
 from ..settings import Settings
 
 # %% ../../nbs/own/03_suite.ipynb #34725840
 def find_world(name: str) -> type[World]:
-    module, _, class_name = (part.strip() for part in name.rpartition(":"))
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
-    try:
-        world = getattr(import_module(module.removesuffix(".py").replace("/", ".").lstrip(".")), class_name)
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise EvokeError(f"cannot load environment {name} (as module:Class): {error}") from error
+    "The `World` that `module:Class` names."
+    world = import_named(name, "environment")
     if not (inspect.isclass(world) and issubclass(world, World)):
         raise EvokeError(f"environment {name} is not a subclass of evoke.own.worlds.World")
     if missing := sorted(world.__abstractmethods__):
@@ -39,7 +32,7 @@ class OwnBenchmark(Benchmark):
         world = find_world(settings.benchmark)
         self.name, self.data, self._teacher = world.__name__.lower(), settings.benchmark, world.teacher()
         self.splits = {split: list(world.tasks(split)) for split in ("train", "validation", "test")}
-        self._source = file_digest(Path(inspect.getfile(world)))
+        self._source = source_digest(world)
         if found := faults(self.splits, self._teacher):
             raise EvokeError(
                 f"environment {settings.benchmark}: {found[0]}" + f" (and {len(found) - 1} more)" * (len(found) > 1)

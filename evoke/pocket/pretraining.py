@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 from ..model.attention import LAYOUT_ATTENTION
 from ..model.backbone import keep_freed_memory
-from ..model.packing import Tree, token_log_probabilities
+from ..model.packing import Tree, packed_scores
 from .corpus import Corpus
 from .muon import Muon
 from .vocabulary import build_tokenizer
@@ -58,7 +58,7 @@ class Reader:
         tree, first = Tree(), len(self.losses) * WALKS_PER_UPDATE
         walks = [self.tokenizer.encode(self.corpus.text(first + n)) for n in range(WALKS_PER_UPDATE)]
         tree.add([self.tokenizer.bos_token_id], walks)
-        loss = -token_log_probabilities(self.model, tree)[0].mean()
+        loss = -packed_scores(self.model, tree).mean()
         loss.backward()
         for name, weight in self.model.named_parameters():
             self.weights[name].grad, weight.grad = weight.grad.float(), None

@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from transformers import PreTrainedTokenizerFast
 
 from ..envs.alfworld.floor_plans import HOLDS, PLANS, things_of
-from ..model.prompt import TURN
+from ..model.encoder import TURN
 
 # %% ../../nbs/pocket/02_vocabulary.ipynb #36a10689
 BEGIN, END = "<s>", "\nObservation:"

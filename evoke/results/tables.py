@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from .claims import paper_results
+from .migrations import stored_recipe
 from .records import Evidence
 from .statistics import by_game, estimate
-from ..settings import checked
 
 # %% ../../nbs/results/05_tables.ipynb #1913e826
 _HEADINGS = {
@@ -57,17 +57,19 @@ def with_conditions(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(condition=condition).sort_values("condition", kind="stable").astype({"condition": str})
 
 
-def long_table(rows: pd.DataFrame) -> pd.DataFrame:
+def long_table(rows: pd.DataFrame, *more_columns: str) -> pd.DataFrame:
     "Every figure of an experiment, and then the paper's."
     columns = ["source", "backbone", "method", "metric", "value", "ci_low", "ci_high", "n", "seeds", "protocol"]
-    if (rows.experiment == "elicitation").all():
-        rows, columns = with_conditions(rows), [*columns, "condition"]
-    return _with_the_papers(rows)[columns].astype({"n": "Int64", "seeds": "Int64"}).reset_index(drop=True)
+    return (
+        _with_the_papers(rows)[[*columns, *more_columns]]
+        .astype({"n": "Int64", "seeds": "Int64"})
+        .reset_index(drop=True)
+    )
 
 # %% ../../nbs/results/05_tables.ipynb #2c52785c
 def _changes(attempt: Mapping[str, Any], profile: Mapping[str, Any]) -> str:
-    ours, theirs = (checked(each).recipe() for each in (attempt["settings"], profile))
-    return " ".join(f"{name}={shlex.quote(str(value))}" for name, value in ours.items() if value != theirs[name])
+    ours, theirs = (stored_recipe(each) for each in (attempt["settings"], profile))
+    return " ".join(f"{name}={shlex.quote(str(value))}" for name, value in ours.items() if value != theirs.get(name))
 
 
 def attempts_table(evidence: Evidence) -> pd.DataFrame:

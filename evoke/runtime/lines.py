@@ -8,7 +8,7 @@ __all__ = ['Shape', 'Record', 'first_problem', 'reading', 'read_lines', 'find_fi
 # %% ../../nbs/runtime/02_lines.ipynb #52cddf05
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -47,14 +47,17 @@ def reading(path: Path) -> Iterator[IO[str]]:
         raise EvokeError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_lines(path: Path, shape: type[Shape]) -> Iterator[Shape]:
+def read_lines(path: Path, shape: type[Shape], use: Callable[[Shape], Any] | None = None) -> Iterator[Any]:
+    "Each line as a `shape`, or what `use` makes of that. A fault in either is named by file and line."
     with reading(path) as file:
         for number, line in enumerate(file, 1):
             try:
                 if line.strip():
-                    yield shape.model_validate_json(line)
-            except ValidationError as error:
-                raise EvokeError(f"{path}, line {number}: {first_problem(error)}") from error
+                    record = shape.model_validate_json(line)
+                    yield use(record) if use else record
+            except (ValidationError, EvokeError) as error:
+                problem = first_problem(error) if isinstance(error, ValidationError) else error
+                raise EvokeError(f"{path}, line {number}: {problem}") from error
 
 
 def find_file(folder: Path, *patterns: str) -> Path | None:

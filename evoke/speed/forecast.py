@@ -16,7 +16,7 @@ from ..model.backbone import Backbone
 from ..runtime.files import EvokeError
 from ..settings import Settings
 from .timing import matrix_gflops
-from ..studies.catalogue import settings_for
+from ..studies.catalogue import EXPERIMENTS
 from ..studies.study import Study
 
 # %% ../../nbs/speed/04_forecast.ipynb #4ec6545b
@@ -37,7 +37,7 @@ def forecast(
     studies, counted, rate = dict[Settings, Study](), dict[str, float](), 0.0
     for name in names:
         try:
-            if (settings := settings_for(name, profile, overrides)) not in studies:  # opening the games is slow
+            if (settings := EXPERIMENTS[name].settings(profile, overrides)) not in studies:  # opening the games is slow
                 studies[settings] = Study(profile, overrides, runs, figures, name)
         except EvokeError as error:
             if name == names[0]:
@@ -45,7 +45,7 @@ def forecast(
             yield f"{name}: would stop here, since {error}"
             continue
         study = studies[settings]
-        study.experiment = name
+        study.experiment = EXPERIMENTS[name]
         rate = rate or tokens_a_second(study.backbone)
         needed = {stage.name: stage for seed in study.settings.seeds for stage in study.stages(seed)}
         new = {

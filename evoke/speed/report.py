@@ -21,13 +21,14 @@ from ..environment import Task
 from ..envs.alfworld.data import RELEASE
 from ..envs.alfworld.suite import Alfworld
 from ..method.collection import Collector
+from ..method.packs import count_tokens, pack_episode
 from ..method.preferences import LabelledEpisode
-from ..method.ranking import count_tokens, pack_episode
 from ..method.rollouts import Episode
+from ..model.backbone import make_plain
 from ..model.policy import Policy
-from ..results.records import Rows, read_records
+from ..results.migrations import Rows
+from ..results.records import read_records
 from ..runtime.files import EvokeError
-from .plain import make_plain
 from .timing import matrix_gflops, seconds, time_branch, time_ranking, time_rollout, train_on
 from ..studies.study import Study, hardware
 

@@ -19,13 +19,16 @@ from ..benchmark import execute
 from ..envs.alfworld.engine import legal_moves
 from ..envs.alfworld.games import read_game_file
 from ..envs.alfworld.official import OfficialHouse
+from ..method.loss import imitation_loss, ranking_loss
+from ..method.objective import Objective
+from ..method.packs import Pack, count_tokens, pack_episode
 from ..method.preferences import Group, LabelledEpisode
-from ..method.ranking import Pack, count_tokens, group_losses, pack_episode, pack_loss
 from ..method.rollouts import Episode
-from ..model.backbone import Backbone
+from ..model.backbone import Backbone, make_plain
+from ..model.packing import Tree, add_up
 from ..model.policy import Memory, Policy
 from ..model.prompt import View
-from .plain import make_plain, plain_actions, plain_log_probabilities
+from ..model.scoring import plain_scores
 
 # %% ../../nbs/speed/02_timing.ipynb #e32f13c7
 def seconds(work: Callable[[], Any]) -> float:
@@ -64,7 +67,7 @@ def time_branch(game_file: Path, episode: Episode) -> dict[str, float]:
 # %% ../../nbs/speed/02_timing.ipynb #71fed930
 def train_on(model: Any, packs: Sequence[Pack], backbone: Backbone) -> None:
     for pack in packs:
-        pack_loss(model, pack, backbone.settings).backward()
+        Objective.of(backbone.settings)(model, pack)["loss"].backward()
 
 
 def training_flops(model: Any, packs: Sequence[Pack]) -> float:
@@ -89,9 +92,11 @@ def time_ranking(backbone: Backbone, episodes: Sequence[LabelledEpisode]) -> dic
     def plain(some: Sequence[tuple[View, Group]], batch: int) -> None:
         for view, group in some:
             answers = [prompt.completion(action) for action in (*group.positives, *group.competitors)]
-            totals = plain_log_probabilities(plain_model, prompt.encode(view), answers, batch)
-            sizes = torch.tensor([len(answer) for answer in answers], device=totals.device)
-            group_losses(totals, totals / sizes, len(group.positives), settings).backward()
+            tree, count = Tree(), len(group.positives)
+            tree.add(prompt.encode(view), answers)
+            totals = add_up(plain_scores(plain_model, tree, batch), tree)
+            scores = totals / totals.new_tensor([len(answer) for answer in answers])
+            (imitation_loss(totals[:count]) + ranking_loss(scores[:count], scores[count:])).backward()
 
     train_on(model, packs := pack_all(), backbone)  # warm up
     batch = best_batch(partial(plain, decisions[:1]), (1, 8))
@@ -117,9 +122,9 @@ def time_rollout(policy: Policy, plain_policy: Policy, episodes: Sequence[Episod
         answers["fast"] = [a for live in steps for a in policy.act(list(live.values()), [memories[e] for e in live])]
 
     def plain(batch: int) -> None:
-        answers["plain"] = [a for live in steps for a in plain_actions(plain_policy, list(live.values()), batch)]
+        answers["plain"] = [a for live in steps for a in plain_policy.generate(list(live.values()), batch)]
 
-    batch = best_batch(partial(plain_actions, plain_policy, list(steps[1].values())), (1, 4, len(episodes)))
+    batch = best_batch(partial(plain_policy.generate, list(steps[1].values())), (1, 4, len(episodes)))
     timed = compare(fast, partial(plain, batch))
     same = sum(ours == theirs for ours, theirs in zip(answers["fast"], answers["plain"], strict=True))
     return timed | {"games": len(episodes), "steps": len(answers["fast"]), "same_actions": same, "plain_batch": batch}

@@ -10,26 +10,28 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
 from ..method.evaluation import played, questioned
-from ..results.figures import draw
 from ..results.records import Records, read_records, recorded_experiments, write_records
 from ..runtime.files import writing
 from ..runtime.stages import in_order
 from ..settings import check_names, load_settings
-from . import catalogue
-from .catalogue import Method, Trial
+from . import methods
+from .catalogue import redraw
 from .measures import own_stages, trained_tokens
+from .methods import Method, Trial
 from .study import Entry, Study
 
 # %% ../../nbs/studies/11_attempts.ipynb #6b3b5373
 def find_method(name: str) -> Method:
-    methods = [each for each in vars(catalogue).values() if isinstance(each, Method) and each != catalogue.UNTRAINED]
-    named = {method.name.lower(): method for method in methods}
+    "The method that a user named."
+    trained = [each for each in vars(methods).values() if isinstance(each, Method) and each != methods.UNTRAINED]
+    named = {method.name.lower(): method for method in trained}
     check_names([name := " ".join(name.lower().split())], named, "method")
     return named[name]
 
@@ -76,10 +78,10 @@ def keep_attempt(study: Study, method: Method, name: str, test: bool = False) ->
         stages = {
             k: v for entry in entries for k, v in study.briefs(in_order([entry.stage]), entry.pipeline.seed).items()
         }
-        note = {"profile": study.profile, "settings": load_settings(study.profile).model_dump()}
+        note = {"profile": Path(study.profile).name.lower(), "settings": load_settings(study.profile).model_dump()}
         note |= {"attempts": old.note["attempts"] | {name: attempt}, "stages": old.note["stages"] | stages}
         episodes = [row for row in old.episodes if row["method"] != name]
         write_records(
             study.folder, "attempts", Records(note, episodes + [r for e in entries for r in e.rows("attempts")])
         )
-        draw(study.folder)
+        redraw(study.folder)

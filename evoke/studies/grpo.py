@@ -9,24 +9,26 @@ __all__ = ['advantages', 'clipped_loss', 'train_grpo', 'rewarded', 'grpo']
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..method.packs import Pack, pack_episode
 from ..method.pipeline import Pipeline
 from ..method.preferences import Group, LabelledEpisode, LabelledState
-from ..method.ranking import pack_episode
+from ..method.ranking import rank_packs
 from ..method.rollouts import Episode, play
-from ..method.updates import fit
-from ..model.packing import Tree, token_log_probabilities
+from ..method.trainer import RankingTrainer
+from ..method.updates import Updates, train_adapter
 from ..model.prompt import Prompt
-from ..runtime.devices import train_adapter
+from ..model.scoring import token_log_probabilities
 from ..runtime.stages import Stage
-from ..settings import GrpoSettings, Settings
+from ..settings import GrpoSettings
 
 # %% ../../nbs/studies/03_grpo.ipynb #533dac55
 def advantages(rewards: Sequence[float]) -> list[float]:
@@ -38,34 +40,31 @@ def clipped_loss(log_ratios: Tensor, advantage: float) -> Tensor:
     return -torch.minimum(ratios * advantage, ratios.clamp(0.8, 1.2) * advantage).mean()
 
 # %% ../../nbs/studies/03_grpo.ipynb #3d23f8d5
-class _Sample(NamedTuple):
-    tree: Tree
+@dataclass(kw_only=True)
+class _Sample(Pack):
     advantage: float
     sampled: Tensor  # each token's log-probability before the round's first update
 
 
-def _sample_loss(model: Any, sample: _Sample) -> Tensor:
-    return clipped_loss(token_log_probabilities(model, sample.tree)[0] - sample.sampled, sample.advantage)
+class _GrpoTrainer(RankingTrainer):
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        sample = inputs["pack"]
+        return clipped_loss(token_log_probabilities(model, sample.tree) - sample.sampled, sample.advantage)
 
 
 def train_grpo(
-    model: Any,
-    episodes: Sequence[tuple[LabelledEpisode, float]],
-    prompt: Prompt,
-    settings: Settings,
-    seed: int,
-    folder: Path,
+    model: Any, prompt: Prompt, episodes: Sequence[tuple[LabelledEpisode, float]], updates: Updates
 ) -> dict[str, Any]:
     "One pass over episodes and their advantages."
+    settings = updates.settings
     with torch.no_grad():
         samples = [
-            _Sample(pack.tree, advantage, token_log_probabilities(model, pack.tree)[0])
+            _Sample(**vars(pack), advantage=advantage, sampled=token_log_probabilities(model, pack.tree))
             for episode, advantage in episodes
             for pack in pack_episode(episode, prompt, settings)
         ]
-    settings = settings.changed({"accumulation": settings.accumulation * settings.grpo_group})
-    facts = fit(model, samples, _sample_loss, settings, seed, folder, rates=(settings.grpo_rate,) * 2)
-    return {"tokens": sum(len(sample.tree.tokens) for sample in samples)} | facts
+    larger = settings.changed({"accumulation": settings.accumulation * settings.grpo_group})
+    return rank_packs(model, prompt, samples, replace(updates, settings=larger), _GrpoTrainer)
 
 
 def _as_played(episode: Episode) -> LabelledEpisode:
@@ -104,7 +103,9 @@ def _grpo_round(pipeline: Pipeline, number: int, adapter: Stage) -> Stage:
         if not (lessons := rewarded(episodes)):
             shutil.copytree(pipeline.adapter_path(adapter), folder / "adapter", dirs_exist_ok=True)
             return facts | {"tokens": 0, "updates": 0}
-        training = partial(train_grpo, episodes=lessons, settings=settings, seed=seed, folder=folder)
+        training = partial(
+            train_grpo, episodes=lessons, updates=Updates(settings, seed, folder, (settings.grpo_rate,) * 2)
+        )
         return facts | train_adapter(pipeline.backbone, pipeline.adapter_path(adapter), seed, training)
 
     inputs = settings.model_dump(include={*GrpoSettings.model_fields, "rollout_batch"} - {"grpo_rounds"})

@@ -20,9 +20,11 @@ from sklearn.preprocessing import StandardScaler
 from ..benchmark import Benchmark
 from ..environment import Task
 from ..method.validation import wander
+from ..model.attention import follows_layouts
 from ..model.backbone import Backbone
-from ..model.packing import Tree, padded
+from ..model.packing import Tree, TreeLayout
 from ..model.prompt import Prompt, View
+from ..runtime.files import EvokeError
 from ..runtime.progress import progress
 
 # %% ../../nbs/studies/05_probes.ipynb #e1de6a14
@@ -51,9 +53,11 @@ def hidden_states(model: Any, prompt: Prompt, batch: Sequence[Example]) -> np.nd
     tree = Tree()
     for example in batch:
         tree.add(prompt.encode(example.view), [prompt.completion(example.action)])
-    tokens, depths, layout = padded(tree, model)
-    ids, places = (torch.tensor([values], device=model.device) for values in (tokens, depths))
-    states = model.model(
+    if not follows_layouts(model):
+        raise EvokeError(f"the probes need a model that can be packed, and {model.name_or_path} cannot")
+    layout = TreeLayout(tree, model.device)
+    ids, places = (torch.tensor([values], device=model.device) for values in (layout.tokens, layout.depths))
+    states = model.base_model(
         ids, position_ids=places, use_cache=False, output_hidden_states=True, layout=layout
     ).hidden_states
     layers, last = np.unique(np.linspace(1, len(states) - 1, 9).astype(int)), [each[-1][0] for each in tree.completions]

@@ -25,22 +25,15 @@ from ..envs.registry import open_benchmark
 from ..method.evaluation import outcomes_of, played, questioned, refereed
 from ..method.pipeline import Pipeline
 from ..model.backbone import Backbone
-from ..results.figures import draw
-from evoke.results.records import (
-    RUN_KEY,
-    Records,
-    copy_borrowed,
-    read_records,
-    recorded_experiments,
-    same_recipe,
-    write_records,
-)
+from ..results.migrations import RUN_KEY, same_recipe
+from ..results.records import Records, copy_borrowed, read_records, recorded_experiments, write_records
 from ..runtime.files import writing
 from ..runtime.side_by_side import count_jobs, side_by_side
 from ..runtime.stages import RunFolder, Stage, in_order
-from ..settings import Settings
-from .catalogue import EVOKE, Method, Trial, catalogue, settings_for, stands_apart
+from ..settings import Settings, profile_name
+from .catalogue import EXPERIMENTS, redraw
 from .measures import rows_of
+from .methods import EVOKE, Method, Trial
 
 # %% ../../nbs/studies/01_study.ipynb #1b30dbe0
 def hardware(device: str) -> dict[str, Any]:
@@ -50,7 +43,8 @@ def hardware(device: str) -> dict[str, Any]:
 
 def protocol(settings: Settings, benchmark: Benchmark) -> str:
     prompt = f"{settings.prompt_format} prompt, action list: {settings.action_list}"
-    prompt += ", nonsense words" * bool(settings.renamed_words)
+    if settings.renamed_words:
+        prompt += ", nonsense words"
     return f"{prompt}; {settings.max_steps} steps; greedy; {benchmark.data}"
 
 
@@ -101,10 +95,10 @@ class Study:
         figures: str | Path = "figures",
         experiment: str = "main",
     ) -> None:
-        self.profile, self.overrides, self.experiment = profile.lower(), dict(overrides), experiment
-        self.settings = settings_for(experiment, profile, overrides)
+        self.profile, self.overrides, self.experiment = profile, dict(overrides), EXPERIMENTS[experiment]
+        self.settings = self.experiment.settings(profile, overrides)
         self.backbone = Backbone(self.settings)
-        self.runs, self.folder = RunFolder(Path(runs)), Path(figures) / self.profile
+        self.runs, self.folder = RunFolder(Path(runs)), Path(figures) / profile_name(profile)
         self.benchmark = open_benchmark(self.settings, self.runs)
         gc.collect()
         gc.freeze()  # the games are millions of objects, which every later collection would walk again
@@ -112,9 +106,7 @@ class Study:
     def pipeline(self, seed: int, method: Method = EVOKE) -> Pipeline:
         plain = Pipeline(self.settings, self.backbone, self.benchmark, self.runs, seed)
         backbone = (
-            Backbone(self.settings.changed_throughout(method.changes), like=self.backbone)
-            if method.changes
-            else self.backbone
+            Backbone(self.settings.changed(method.changes), like=self.backbone) if method.changes else self.backbone
         )
         return replace(
             plain, settings=backbone.settings, backbone=backbone, rival=plain if method.equal_tokens else None
@@ -130,7 +122,7 @@ class Study:
         return [questioned(pipeline, adapter) for adapter in (bootstrap, final) if self.benchmark.tasks("validation")]
 
     def _entries(self, seed: int) -> list[Entry]:
-        trials = catalogue(self.settings)[self.experiment]
+        trials = self.experiment.trials_under(self.settings)
         return [Entry.of(trial, self.pipeline(seed, trial.method)) for trial in trials]
 
     def stages(self, seed: int) -> list[Stage]:
@@ -139,7 +131,7 @@ class Study:
 
     def _needed_by(self, entries: Sequence[Entry], seed: int) -> list[Stage]:
         own = [entry.stage for entry in entries]
-        return in_order(own + (self.examinations(seed) if self.experiment == "main" else []))
+        return in_order(own + (self.examinations(seed) if self.experiment.examines else []))
 
     def _seeds_in_turn(self) -> Iterator[int]:
         "The seeds. Where they run side by side, each comes once its stages are built."
@@ -148,7 +140,7 @@ class Study:
         has_own_processes = self.backbone.device != "cpu" or settings.devices > 1 or settings.workers
         if has_own_processes or (count := count_jobs(settings.seed_jobs, seeds)) < 2:
             return iter(settings.seeds)
-        job = partial(_build_seed, self.profile, self.overrides, self.runs.root, self.experiment)
+        job = partial(_build_seed, self.profile, self.overrides, self.runs.root, self.experiment.name)
         return chain([seed for seed in settings.seeds if seed not in seeds], side_by_side(job, seeds, count))
 
     def publish(self) -> pd.DataFrame:
@@ -159,19 +151,19 @@ class Study:
             with writing(self.folder), FileLock(self.folder / ".lock"):
                 copy_borrowed(self.folder)
                 self._store(seed, entries, stages)
-        return draw(self.folder, only=self.experiment)
+        return redraw(self.folder, only=self.experiment.name)
 
     @property
     def _note(self) -> dict[str, Any]:
-        note = {"profile": self.profile, "settings": self.settings.model_dump()}
-        apart = stands_apart(self.settings, self.experiment)
+        note = {"profile": Path(self.profile).name.lower(), "settings": self.settings.model_dump()}
+        apart = self.experiment.stands_apart(self.settings)
         return note | ({"recipe": self.settings.comparison_profile} if apart else {})
 
     def _stored(self, whole: bool) -> Records:
         "The experiment's records if they are of this recipe, and otherwise empty ones."
         note: dict[str, Any] = self._note | {"seeds": [], "stages": {}}
-        if self.experiment in recorded_experiments(self.folder):
-            records = read_records(self.folder, self.experiment)
+        if self.experiment.name in recorded_experiments(self.folder):
+            records = read_records(self.folder, self.experiment.name)
             if same_recipe(records.note, note, whole):
                 return records
         return Records(note)
@@ -187,7 +179,7 @@ class Study:
         return briefs
 
     def _store(self, seed: int, entries: Sequence[Entry], stages: Sequence[Stage]) -> None:
-        experiment = self.experiment
+        experiment = self.experiment.name
         old, tables = self._stored(whole=any(entry.trial.measure for entry in entries)), []
         for rows, measured in ((old.episodes, False), (old.measurements, True)):
             new = [row for entry in entries if bool(entry.trial.measure) == measured for row in entry.rows(experiment)]

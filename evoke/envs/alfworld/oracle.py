@@ -14,7 +14,7 @@ from ...benchmark import Labels, Teacher
 from ...environment import Moment, Task
 from .engine import House, Move, is_closed, legal_moves
 from .goals import TASKS, HouseGoal, fitting_goals, read_goal
-from .looking import SearchOrder, Tour
+from .looking import CommonOrder, LikeliestOrder
 from .planner import IMPOSSIBLE, Plan, Planner, shortest_plan
 from .scene import Scene, State
 from ...runtime.files import EvokeError
@@ -78,22 +78,11 @@ def _just_reached(moment: Moment) -> str:
     return next((action.removeprefix("go to ") for action in walks if action.startswith("go to ")), "")
 
 
-def _last_search(moment: Moment) -> str:
-    "Where the player last walked, unless it was to put something down."
-    walks = [""]
-    for action in (turn.action.strip() for turn in moment.history if turn.legal):
-        if action.startswith("go to "):
-            walks.append(action.removeprefix("go to "))
-        elif action.startswith(("move ", "put ")) and len(walks) > 2:
-            walks.pop()
-    return walks[-1]
-
-
 @dataclass(frozen=True)
 class Oracle(Teacher):
-    "ALFWorld's teacher. With no `search_order` it searches where the object really is."
+    "ALFWorld's teacher. With no `looking_order` it searches where the object really is."
 
-    search_order: SearchOrder | Tour | None = None
+    looking_order: LikeliestOrder | CommonOrder | None = None
     reads_actions: bool = True  # whether the policy's prompt lists what can be taken here
 
     def label(self, moment: Moment, goal: HouseGoal, outcomes: Mapping[str, Moment]) -> Labels:
@@ -127,9 +116,9 @@ class Oracle(Teacher):
         possible, reached = known.possible_places(thing), _just_reached(moment)
         if reached in possible or reached in known.holding_places(thing):
             return [reached]  # it is closed, or it would count as searched
-        if self.search_order is None:
+        if self.looking_order is None:
             return sorted(known.holding_places(thing))
-        return [self.search_order.best(known.scene, thing, possible, _last_search(moment))] if possible else []
+        return [self.looking_order.best(known.scene, thing, possible)] if possible else []
 
     @staticmethod
     def _is_direct(move: Move, after: Plan) -> bool:

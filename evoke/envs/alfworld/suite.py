@@ -22,7 +22,7 @@ from .defeats import why_lost
 from .engine import House
 from .goals import HouseGoal
 from .houses import write_houses
-from .looking import SearchOrder, Tour
+from .looking import CommonOrder, LikeliestOrder
 from .official import has_official_engine, open_game, verdict
 from .oracle import Oracle
 from ...runtime.files import EvokeError, file_digest
@@ -93,10 +93,7 @@ class Alfworld(Benchmark):
 
     @cached_property
     def teacher(self) -> Oracle:
-        return self.teacher_under(self.settings)
-
-    def teacher_under(self, settings: Settings) -> Oracle:
-        games = []
+        settings, games = self.settings, []
         for task in self.tasks("train"):
             if not isinstance(task.env, House):
                 raise EvokeError(
@@ -106,9 +103,9 @@ class Alfworld(Benchmark):
         search, reads_actions = settings.search, settings.action_list in ("local", "all")
         if search == "truth":
             return Oracle(None, reads_actions)
-        if search in ("tour", "common"):
-            return Oracle(Tour(games, resumes=search == "tour"), reads_actions)
-        return Oracle(SearchOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
+        if search == "common":
+            return Oracle(CommonOrder(games), reads_actions)
+        return Oracle(LikeliestOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
 
     def referee(self, wins: Sequence[tuple[Task, Sequence[str]]]) -> list[bool] | None:
         if self.referee_is_missing:
