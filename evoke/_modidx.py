@@ -671,6 +671,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'evoke/method/intervention.py'),
                                            'evoke.method.intervention.Intervention._competitors': ( 'method/intervention.html#intervention._competitors',
                                                                                                     'evoke/method/intervention.py'),
+                                           'evoke.method.intervention.Intervention._confusions': ( 'method/intervention.html#intervention._confusions',
+                                                                                                   'evoke/method/intervention.py'),
                                            'evoke.method.intervention.Intervention._does_well': ( 'method/intervention.html#intervention._does_well',
                                                                                                   'evoke/method/intervention.py'),
                                            'evoke.method.intervention.Intervention._group': ( 'method/intervention.html#intervention._group',

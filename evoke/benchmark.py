@@ -30,6 +30,8 @@ class Labels:
 
 
 class Annotator(ABC):
+    "Proposes other goals, and labels executed outcomes."
+
     @abstractmethod
     def propose(self, moment: Moment, original: Any, count: int, rng: Random) -> Sequence[Goal]:
         "Up to `count` other goals that fit the scene, are not met yet and can be reached."
@@ -55,6 +57,7 @@ def execute(moment: Moment, written: Iterable[str] = ()) -> dict[str, Moment]:
 
 
 def assess(annotator: Annotator, moment: Moment, goal: Goal) -> Labels:
+    "Step 4 for one goal: execute every candidate, and label what happened."
     return annotator.label(moment, goal, execute(moment, annotator.suggest(moment, goal)))
 
 # %% ../nbs/02_benchmark.ipynb #744acde7
@@ -62,6 +65,8 @@ TEACHER_STEPS = 200  # far more than searching every receptacle of the largest r
 
 
 class Teacher(Annotator):
+    "An annotator that can also play."
+
     def demonstrate(self, task: Task) -> Sequence[str]:
         "A winning walkthrough, or nothing if the teacher finds none."
         moment = Moment.first(task.env)
@@ -82,6 +87,8 @@ class Teacher(Annotator):
 
 # %% ../nbs/02_benchmark.ipynb #062928c7
 class Benchmark(ABC):
+    "Tasks in splits, with their teacher and their referee."
+
     name: str
     data: str  # which data this is, as every record's protocol will say
     test_splits: tuple[str, ...] = ("test",)

@@ -33,6 +33,7 @@ class Goal(Protocol):
 
 
 def quotes(text: str, goal: Goal) -> bool:
+    "Whether the wording of `goal` stands in `text`."
     return bool(re.search(rf"(?<!\w){re.escape(goal.text.strip(' .?!'))}(?!\w)", text, re.IGNORECASE))
 
 
@@ -70,6 +71,8 @@ class Environment(ABC):
 
 # %% ../nbs/01_environment.ipynb #5e196ae6
 class Turn(NamedTuple):
+    "An action, and what came of it."
+
     action: str
     observation: str
     legal: bool
@@ -121,6 +124,8 @@ class Moment:
 # %% ../nbs/01_environment.ipynb #19472b6f
 @dataclass(frozen=True)
 class Task:
+    "One game: a world and a goal."
+
     name: str
     kind: str
     env: Environment

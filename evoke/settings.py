@@ -28,10 +28,14 @@ Weight = Annotated[float, Field(ge=0, le=1000)]
 
 
 class Part(BaseModel):
+    "Settings that the same stages depend on."
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class ModelSettings(Part):
+    "Which model, and on what."
+
     model: Annotated[str, Field(min_length=1)]
     weights: Literal["pretrained", "random", "tiny"]
     precision: Literal["auto", "float32", "bfloat16"]
@@ -39,12 +43,16 @@ class ModelSettings(Part):
 
 
 class HouseSettings(Part):
+    "Of generated data."
+
     house_size: Annotated[int, Field(ge=5, le=100)]
     generated_games: Size
     generated_test_games: Size
 
 
 class PromptSettings(Part):
+    "What the policy reads."
+
     prompt_format: Literal["paper", "compact", "terse"]
     action_list: Literal["none", "verbs", "local", "all"]
     system_message: str
@@ -58,6 +66,8 @@ class PromptSettings(Part):
 
 
 class UpdateSettings(Part):
+    "How any stage trains."
+
     lora_rank: Annotated[int, Field(ge=1, le=1024)]
     lora_alpha: Size
     lora_targets: Annotated[str, Field(pattern=r"\w")] = "all-linear"
@@ -70,11 +80,15 @@ class UpdateSettings(Part):
 
 
 class BootstrapSettings(Part):
+    "Of step 1."
+
     bootstrap_games: Size
     bootstrap_rate: Rate
 
 
 class CollectionSettings(Part):
+    "Of steps 2 to 5."
+
     round_games: Size
     round_tokens: Count
     policy_steps: Annotated[int, Field(ge=0, le=1000)]
@@ -96,12 +110,16 @@ class CollectionSettings(Part):
 
 
 class AnnotatorSettings(Part):
+    "Of a language model as annotator."
+
     annotator_model: Annotated[str, Field(min_length=1)] = "Qwen/Qwen2.5-72B-Instruct"
     annotator_candidates: Annotated[int, Field(ge=1, le=100)] = 8
     continuation_steps: Annotated[int, Field(ge=0, le=10)] = 2
 
 
 class GrpoSettings(Part):
+    "Of the GRPO baseline."
+
     grpo_rounds: Annotated[int, Field(ge=1, le=1000)] = 150
     grpo_games: Size = 16
     grpo_group: Annotated[int, Field(ge=2, le=1000)] = 8
@@ -110,6 +128,8 @@ class GrpoSettings(Part):
 
 
 class StudySizes(Part):
+    "How much the measurements take."
+
     probe_games: Annotated[int, Field(ge=5, le=10**6)] = 300
     pair_games: Size = 134
     audit_decisions: Size = 200
@@ -129,6 +149,8 @@ class MachineSettings(Part):
 
 
 class LossSettings(Part):
+    "Of step 6."
+
     tau: Annotated[float, Field(ge=1e-3, le=1000)]
     lam: Weight
     imitation_weight: Weight
@@ -137,6 +159,8 @@ class LossSettings(Part):
 
 
 class PlaySettings(Part):
+    "Of an evaluation."
+
     max_steps: Annotated[int, Field(ge=1, le=1000)]
     rollout_batch: Size
 
@@ -155,6 +179,8 @@ class Settings(
     StudySizes,
     MachineSettings,
 ):
+    "All of them."
+
     # An address reaches no record.
     annotator_url: Annotated[str, Field(exclude=True, repr=False)] = ""
     retriever_url: Annotated[str, Field(exclude=True, repr=False)] = ""
@@ -222,6 +248,7 @@ def check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:
 
 
 def checked(values: Mapping[str, Any]) -> Settings:
+    "Settings from values as they were typed, or an error that names the bad one."
     check_names(values, Settings.model_fields, "setting")
     try:
         settings = Settings(**values)

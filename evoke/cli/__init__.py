@@ -31,6 +31,7 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def parser() -> argparse.ArgumentParser:
+    "The commands and their options."
     changing, results, world = (_Parser(add_help=False) for _ in range(3))
     changing.add_argument(
         "--set", action="append", default=[], type=_assignment, metavar="NAME=VALUE", help="change a setting"
@@ -96,6 +97,7 @@ def _restart_with_tcmalloc() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    "Run one command, and return its exit status."
     args = parser().parse_args(arguments)
     long_runs = commands.reproduce, commands.train, commands.pretrain, commands.evaluate, commands.bench
     if arguments is None and args.run in long_runs:

@@ -24,6 +24,7 @@ def _overrides(args: Namespace) -> dict[str, Any]:
 
 
 def reproduce(args: Namespace) -> None:
+    "Run the experiments, or forecast them."
     from evoke.studies.reproduce import chosen_experiments, reproduce
 
     if not args.dry_run:
@@ -54,6 +55,7 @@ def _train_on_file(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    "Train on games or on a file."
     if args.data:
         return _train_on_file(args)
     from evoke.studies.attempts import find_method, keep_attempt, train
@@ -70,6 +72,7 @@ def train(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
+    "Play the test games with any model."
     import pandas as pd
 
     from evoke.envs.registry import open_benchmark
@@ -112,6 +115,7 @@ def evaluate(args: Namespace) -> None:
 
 
 def pretrain(args: Namespace) -> None:
+    "Make a pocket model."
     from evoke.pocket.making import make_pocket
     from evoke.runtime.stages import RunFolder
     from evoke.settings import load_settings
@@ -120,6 +124,7 @@ def pretrain(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
+    "Merge an adapter into its model."
     from evoke.model.export import checkpoint_settings, export_model
 
     settings, adapter = checkpoint_settings(args.adapter, args.profile, dict(args.set))
@@ -130,6 +135,7 @@ def export(args: Namespace) -> None:
 
 
 def diagnose(args: Namespace) -> None:
+    "Probe a model before any training."
     from evoke.studies.diagnose import diagnose
     from evoke.studies.study import Study
 
@@ -138,6 +144,7 @@ def diagnose(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
+    "Look for faults in a user's environment."
     from evoke.own.checks import faults
     from evoke.own.suite import find_world
 
@@ -152,6 +159,7 @@ def check(args: Namespace) -> None:
 
 
 def figures(args: Namespace) -> None:
+    "Redraw all from the records."
     from evoke.results.tables import main_table
     from evoke.settings import profile_name
     from evoke.studies.catalogue import redraw
@@ -163,6 +171,7 @@ def figures(args: Namespace) -> None:
 
 
 def explore(args: Namespace) -> None:
+    "Write the explorer's page."
     from evoke.envs.registry import open_benchmark
     from evoke.results.migrations import stored_settings
     from evoke.results.page import explorer_page, replay
@@ -190,6 +199,7 @@ def explore(args: Namespace) -> None:
 
 
 def bench(args: Namespace) -> None:
+    "Time the fast paths."
     from evoke.speed.report import bench, describe
 
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
@@ -198,6 +208,7 @@ def bench(args: Namespace) -> None:
 
 
 def fetch(args: Namespace) -> None:
+    "Download the official games."
     from evoke.envs.alfworld.data import GAMES_URL, fetch_games, official_folder
 
     pointers = {
@@ -222,6 +233,7 @@ def _watch(task: Task, args: Namespace) -> None:
 
 
 def play(args: Namespace) -> None:
+    "Play one game, by hand or with a model."
     from evoke.envs.alfworld.console import open_task, play_game
 
     task = open_task(args.game_file, args.goal)

@@ -26,6 +26,7 @@ _STEMMER, _STOP_WORDS = Stemmer("porter"), frozenset(STOPWORDS_EN)
 
 
 def keywords(text: str) -> list[str]:
+    "The words of `text` that a query can match."
     words = (word.removesuffix("'s").removesuffix("’s") for word in _WORD.findall(text.lower()))
     return [word for word in words if word not in _STOP_WORDS]
 
@@ -53,6 +54,8 @@ def write_index(folder: Path, documents: Iterable[tuple[str, str, str]]) -> int:
 
 
 class Index:
+    "An index on disk, opened on first use."
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

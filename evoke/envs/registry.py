@@ -12,6 +12,7 @@ from ..settings import Settings, check_names
 
 # %% ../../nbs/envs/01_registry.ipynb #22b30ff6
 def open_benchmark(settings: Settings, runs: RunFolder) -> Benchmark:
+    "The benchmark that the settings name."
     if ":" in settings.benchmark:
         from evoke.own.suite import OwnBenchmark
 

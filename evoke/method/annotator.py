@@ -47,6 +47,8 @@ _PATIENCE = 10  # replies before the share of malformed ones is judged
 
 
 class ModelAnnotator(Annotator):
+    "A language model that proposes goals and judges outcomes, as in the paper."
+
     def __init__(self, chat: Chat, teacher: Teacher, settings: AnnotatorSettings) -> None:
         self.chat, self.teacher, self.settings = chat, teacher, settings
         self._counts, self._replies, self._malformed = Counter[str](), 0, list[Question]()

@@ -74,6 +74,7 @@ def _batches(job: Job, tasks: Sequence[Task], settings: Settings, spent: Counter
 
 
 def collect_round(collection: CollectionJob, tasks: Sequence[Task]) -> tuple[list[LabelledEpisode], dict[str, int]]:
+    "Label `tasks` until the budget is spent, and say what it cost."
     settings, episodes, spent = collection.settings, [], Counter[str]()
     budget, unit = (settings.round_tokens, "tokens") if settings.round_tokens else (len(tasks), "games")
     gpus_each = int(collection.backbone.device == "cuda")

@@ -27,12 +27,14 @@ def _labelled(episode: Episode, states: list[LabelledState]) -> LabelledEpisode:
 
 
 def demonstration(teacher: Teacher, task: Task) -> LabelledEpisode:
+    "The teacher's walkthrough, with each step as a group."
     episode = Episode.begin(task).take(*teacher.demonstrate(task))
     groups = [Group(goal=task.goal.text, original=True, stage="", positives=(action,)) for action in episode.actions]
     return _labelled(episode, [LabelledState.at(episode.moments[step], [group]) for step, group in enumerate(groups)])
 
 # %% ../../nbs/method/04_collection.ipynb #4dee5583
 def behaviour(episode: Episode, step: int, labels: Labels) -> str:
+    "The paper's bucket for a step: progress, repeat, detour or failure."
     action = episode.actions[step]
     if action in labels.positives:
         return "progress"
@@ -51,6 +53,8 @@ def spread(buckets: dict[int, str], count: int, rng: Random) -> set[int]:
 
 # %% ../../nbs/method/04_collection.ipynb #7fb01b71
 class Collector:
+    "Step 2: plays games, chooses states, and has them labelled."
+
     def __init__(
         self, policy: Policy, teacher: Teacher, settings: Settings, seed: str, annotator: Annotator | None = None
     ) -> None:

@@ -24,6 +24,7 @@ def policy_favoured(own: Sequence[str], scores: Mapping[str, float], count: int)
 def likely_confusions(
     own: Sequence[str], competitors: Sequence[str], view: View, right_elsewhere: set[str], count: int, rng: Random
 ) -> list[str]:
+    "Competitors with no scoring pass: the policy's mistake, then what is right for another goal."
     tried = {turn.action for turn in view.history}
     named = {word for word in re.findall(r"\w+", view.goal) if len(word) > 2}
 

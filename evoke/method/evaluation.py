@@ -24,6 +24,7 @@ from ..settings import PlaySettings
 
 # %% ../../nbs/method/13_evaluation.ipynb #3e29dbc8
 def outcome(episode: Episode) -> dict[str, Any]:
+    "An episode as the records keep it."
     task, now = episode.task, episode.now
     return {
         "task": task.name,
@@ -62,11 +63,12 @@ def played(pipeline: Pipeline, adapter: Stage, split: str) -> Stage:
         return facts
 
     inputs = settings.part(PlaySettings) | {"split": split, "games": benchmark.fingerprint(split)}
-    title = f"{adapter.title.partition(':')[0]}: play the {split} games"
+    title = f"{adapter.subject}: play the {split} games"
     return Stage("play", title, inputs, build, (adapter,), work=len(tasks) * (200 + 8 * settings.max_steps))
 
 
 def outcomes_of(pipeline: Pipeline, stage: Stage) -> list[dict[str, Any]]:
+    "The episodes of a finished `played` stage."
     return read_json(pipeline.runs.path(stage) / "episodes.json")
 
 # %% ../../nbs/method/13_evaluation.ipynb #044e1e8f
@@ -93,7 +95,7 @@ def refereed(pipeline: Pipeline, stage: Stage, limit: int | None) -> Stage:
     def build(folder: Path) -> dict[str, Any]:
         return {"confirmed": confirm_wins(benchmark, split, outcomes_of(pipeline, stage), limit)}
 
-    title = stage.title.replace("play the", "replay the wins of the")
+    title = f"{stage.parents[0].subject}: replay the wins of the {split} games"
     inputs = {"limit": limit} | ({"referee": "missing"} if benchmark.referee_is_missing else {})
     return Stage("referee", title, inputs, build, (stage,), work=300 * (limit or len(benchmark.tasks(split))))
 
@@ -107,5 +109,5 @@ def questioned(pipeline: Pipeline, adapter: Stage) -> Stage:
         write_json(folder / "decisions.json", rows)
         return {"decisions": len(rows), **decision_figures(rows)}
 
-    title = f"{adapter.title.partition(':')[0]}: answer the validation decisions"
+    title = f"{adapter.subject}: answer the validation decisions"
     return Stage("decide", title, {"games": benchmark.fingerprint("validation")}, build, (adapter,), 600 * len(tasks))

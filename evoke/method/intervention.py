@@ -71,19 +71,11 @@ class Intervention:
         self, moment: Moment, verdicts: Mapping[Goal, Labels], own_action: str | None
     ) -> dict[Goal, list[str]]:
         way, count = self.settings.competitors, self.settings.max_competitors
-        views = {goal: View.of(moment, goal.text) for goal in verdicts}
         if way == "random":
             return {g: self.rng.sample(v.competitors, min(count, len(v.competitors))) for g, v in verdicts.items()}
         if way == "heuristic" or not count:
-            right = {
-                action for labels in verdicts.values() for action in labels.positives[: self.settings.max_positives]
-            }
-            own = {g: self._mistake(own_action if g == self.original else None, moment, v) for g, v in verdicts.items()}
-            return {
-                g: likely_confusions(own[g], v.competitors, views[g], right, count, self.rng)
-                for g, v in verdicts.items()
-            }
-        scored = self.policy.score([(views[goal], labels.competitors) for goal, labels in verdicts.items()])
+            return self._confusions(moment, verdicts, own_action)
+        scored = self.policy.score([(View.of(moment, g.text), labels.competitors) for g, labels in verdicts.items()])
         chosen = {}
         for (goal, labels), scores in zip(verdicts.items(), scored, strict=True):
             if way == "least_likely":
@@ -92,6 +84,17 @@ class Intervention:
                 known = goal == self.original and own_action is not None
                 greedy = own_action if known else self._act(self.policy, moment, goal)
                 chosen[goal] = policy_favoured(self._mistake(greedy, moment, labels), scores, count)
+        return chosen
+
+    def _confusions(
+        self, moment: Moment, verdicts: Mapping[Goal, Labels], own_action: str | None
+    ) -> dict[Goal, list[str]]:
+        settings, chosen = self.settings, {}
+        right = {action for labels in verdicts.values() for action in labels.positives[: settings.max_positives]}
+        for goal, labels in verdicts.items():
+            own = self._mistake(own_action if goal == self.original else None, moment, labels)
+            view = View.of(moment, goal.text)
+            chosen[goal] = likely_confusions(own, labels.competitors, view, right, settings.max_competitors, self.rng)
         return chosen
 
     def _mistake(self, action: str | None, moment: Moment, labels: Labels) -> list[str]:

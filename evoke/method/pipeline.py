@@ -109,7 +109,14 @@ class Pipeline:
 
         inputs = settings.part(PromptSettings, UpdateSettings, BootstrapSettings) | self.backbone.identity
         inputs |= {"seed": self.seed, "games": self.benchmark.fingerprint("train")} | RETIRED_INPUTS
-        return Stage("bootstrap", "bootstrap", inputs, build, work=settings.bootstrap_games * self._tokens(6))
+        return Stage(
+            "bootstrap",
+            "bootstrap",
+            inputs,
+            build,
+            work=settings.bootstrap_games * self._tokens(6),
+            subject="bootstrap",
+        )
 
     def _collect(self, number: int, adapter: Stage) -> Stage:
         yardstick = self.rival.adapters()[number].parents[-1:] if self.rival else ()
@@ -149,7 +156,7 @@ class Pipeline:
 
         inputs = loss_inputs(settings) | {"rates": rates, "epochs": epochs} | selection.inputs
         work = self._round_tokens * len(data) * epochs * selection.share
-        return Stage("rank", f"round {number}: train", inputs, build, (adapter, *data), work)
+        return Stage("rank", f"round {number}: train", inputs, build, (adapter, *data), work, f"round {number}")
 
     def _tokens(self, decisions: int) -> int:
         "Roughly, in an episode of that many decisions. Only estimates of time use it."

@@ -35,6 +35,8 @@ Actions = tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_leng
 
 
 class Group(BaseModel):
+    "One goal at one state, with its positives and competitors."
+
     goal: str
     original: bool  # whether this is the game's own goal
     stage: str
@@ -48,6 +50,8 @@ class Group(BaseModel):
 
 
 class LabelledState(BaseModel):
+    "A state of an episode, and its groups."
+
     step: Annotated[int, Field(ge=0)]  # how many turns of the history lie before it
     actions: Annotated[tuple[str, ...], Field(min_length=1)]
     local_actions: tuple[str, ...]
@@ -72,6 +76,8 @@ class LabelledState(BaseModel):
 
 
 class LabelledEpisode(BaseModel):
+    "One line of a preference file."
+
     format: int = PREFERENCE_FORMAT
     task: str
     opening: str
@@ -101,6 +107,7 @@ class LabelledEpisode(BaseModel):
 
 # %% ../../nbs/method/02_preferences.ipynb #777229d0
 def write_preferences(path: Path, episodes: Iterable[LabelledEpisode]) -> None:
+    "Write a `preferences.jsonl`, whole or not at all."
     write_atomically(path, "".join(episode.model_dump_json() + "\n" for episode in episodes).encode())
 
 

@@ -17,6 +17,8 @@ from ..runtime.files import EvokeError
 # %% ../../nbs/method/01_rollouts.ipynb #2a996612
 @dataclass(eq=False)
 class Episode:
+    "A game in play."
+
     task: Task
     moments: list[Moment]
     own_actions: dict[int, str] = field(default_factory=dict)  # by step: what the policy chose, if it was asked

@@ -23,6 +23,8 @@ from ..runtime.progress import progress
 
 # %% ../../nbs/method/12_validation.ipynb #35a7874c
 class Decision(NamedTuple):
+    "A moment under one goal, with its labels."
+
     moment: Moment
     goal: Any
     labels: Labels
@@ -43,6 +45,7 @@ def wander(annotator: Annotator, task: Task, rng: Random) -> list[Decision]:
 
 
 def over_stages(walk: Sequence[Decision], count: int, rng: Random) -> list[Decision]:
+    "`count` decisions of a walk, spread over the stages of the task."
     return [walk[step] for step in sorted(spread({n: own.labels.stage for n, own in enumerate(walk)}, count, rng))]
 
 
@@ -62,6 +65,7 @@ def fixed_decisions(annotator: Annotator, task: Task, states: int = 3) -> list[l
 
 # %% ../../nbs/method/12_validation.ipynb #63c6a088
 def answer_decisions(policy: Policy, annotator: Annotator, tasks: Sequence[Task]) -> list[dict[str, Any]]:
+    "A policy's answer to each fixed decision, with the annotator's verdict."
     rows = []
     with progress(len(tasks), "game") as bar:
         for task in tasks:
@@ -113,6 +117,7 @@ def find_flip(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]])
 
 
 def tell_flip(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> str:
+    "`find_flip`, as text."
     if (pair := find_flip(before, after)) is None:
         return "No validation state shows a flip that the bootstrap lacks."
     action, observation = pair.last_turn.iloc[0]

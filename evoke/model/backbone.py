@@ -32,12 +32,14 @@ from ..settings import Settings, check_names
 
 # %% ../../nbs/model/06_backbone.ipynb #e0c73a96
 def choose_device(name: str) -> str:
+    "The device for the setting `device`."
     if name == "cuda" and not torch.cuda.is_available():
         raise EvokeError("setting device = cuda: PyTorch finds no GPU")
     return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def choose_precision(name: str, device: str) -> str:
+    "The precision for the setting `precision`."
     if name != "auto":
         return name
     cpu = torch.cpu.get_capabilities()

@@ -54,6 +54,8 @@ def checkpoint_settings(name: str, profile: str, overrides: Mapping[str, Any]) -
 
 # %% ../../nbs/model/10_export.ipynb #7fb0b131
 class ServedPolicy:
+    "A policy behind an OpenAI-compatible server."
+
     grammar = ""
 
     def __init__(self, url: str, settings: Settings) -> None:
@@ -70,6 +72,7 @@ class ServedPolicy:
 
 
 def open_player(settings: Settings, adapter: Path | None, url: str | None) -> Player:
+    "A policy in this process, or at `url`."
     if url:
         return ServedPolicy(url, settings)
     backbone = Backbone(settings)
@@ -103,9 +106,13 @@ The user message, with one action and observation for each step so far:
 
 
 def model_card(backbone: Backbone) -> ModelCard:
+    "The card of an exported model, with its prompt."
     settings, indented = backbone.settings, lambda text: "    " + text.replace("\n", "\n    ")
-    notes = ["ALFWorld's observations are abridged by `evoke.envs.alfworld.abridge.abridge`. "] * settings.abridged
-    notes += [f"These words are swapped, both ways: {backbone.prompt.rename.swaps}. "] * bool(settings.renamed_words)
+    notes = []
+    if settings.abridged:
+        notes.append("ALFWorld's observations are abridged by `evoke.envs.alfworld.abridge.abridge`. ")
+    if settings.renamed_words:
+        notes.append(f"These words are swapped, both ways: {backbone.prompt.rename.swaps}. ")
     if settings.model.lower() in SHIPPED:
         notes.append(
             "Its base has read nothing but goal-free walks through ALFWorld's houses. It is an in-domain model "
@@ -120,6 +127,7 @@ def model_card(backbone: Backbone) -> ModelCard:
 
 
 def export_model(settings: Settings, adapter: Path, folder: Path) -> None:
+    "Write the model with `adapter` merged in."
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise EvokeError(f"{folder} already exists; export to a new folder")
     precision = "float32" if settings.precision == "auto" else settings.precision

@@ -27,6 +27,8 @@ _START, _CONTEXT, _LONGEST_GUESS = -1, 8, 12
 
 
 class Guesser:
+    "Guesses how an action goes on, from examples."
+
     def __init__(self, examples: Sequence[Sequence[int]], end: int) -> None:
         self.end, self.following = end, dict[tuple[int, ...], int]()
         for example in examples:

@@ -19,6 +19,8 @@ from ..settings import PromptSettings
 
 # %% ../../nbs/model/02_prompt.ipynb #ba2144b6
 class View(NamedTuple):
+    "All that a policy may know."
+
     goal: str
     opening: str
     history: Sequence[Turn]
@@ -31,6 +33,7 @@ class View(NamedTuple):
 
 # %% ../../nbs/model/02_prompt.ipynb #f1ee55ce
 def verb(action: str) -> str:
+    "An action's first word."
     return re.split(r"\W", action, maxsplit=1)[0]
 
 
@@ -42,6 +45,7 @@ def _terse_lines(view: View) -> Iterator[str]:
 
 
 def render(view: View, settings: PromptSettings) -> str:
+    "The user message, in the layout that the settings ask for."
     if settings.prompt_format == "terse":
         history = "\n".join(_terse_lines(view))
     else:

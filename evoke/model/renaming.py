@@ -24,6 +24,8 @@ def _nonsense() -> list[str]:
 
 
 class Renaming:
+    "Swaps words with nonsense, both ways."
+
     def __init__(self, words: Sequence[str], tokenizer: Any) -> None:
         self.swaps: dict[str, str] = {}
         if not words:

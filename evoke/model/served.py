@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class Question(NamedTuple):
+    "What an annotator or a served policy is asked."
+
     system: str
     message: str
     max_tokens: int
@@ -35,6 +37,8 @@ class Question(NamedTuple):
 
 
 class Server:
+    "An OpenAI-compatible server."
+
     def __init__(self, url: str, model: str, settings: Settings) -> None:
         if not is_plain_address(url):
             raise EvokeError("the server's URL is not a plain http(s) address; a key goes in EVOKE_API_KEY")
@@ -84,6 +88,8 @@ class Server:
 
 # %% ../../nbs/model/09_served.ipynb #a8f1254a
 class InProcess:
+    "A local model whose replies follow a schema."
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
@@ -120,6 +126,8 @@ class InProcess:
 
 # %% ../../nbs/model/09_served.ipynb #2791704a
 class Chat:
+    "The annotator's model, with each reply kept on disk."
+
     def __init__(self, settings: Settings, folder: Path) -> None:
         url, model = settings.annotator_url, settings.annotator_model
         self.source = Server(url, model, settings) if url else InProcess(settings)

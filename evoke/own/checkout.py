@@ -17,16 +17,22 @@ COLOURS = ("black", "blue", "green", "red")
 
 
 class Cart(NamedTuple):
+    "A state of the checkout."
+
     page: str  # checkout, colours, ordered or cancelled
     colour: str
 
 
 class Wish(NamedTuple):
+    "A customer's goal."
+
     text: str
     ending: Cart
 
 # %% ../../nbs/own/04_tutorial.ipynb #d79ea8a9
 class Checkout(World):
+    "The paper's example as a world."
+
     def __init__(self, thing: str, colour: str) -> None:
         self.thing, self.colour = thing, colour
 

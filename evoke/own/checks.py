@@ -45,6 +45,7 @@ def _faults_of_a_walk(task: Task) -> Iterator[str]:
 
 
 def task_faults(task: Task, teacher: Teacher) -> list[str]:
+    "What is wrong with one task."
     if faults := list(dict.fromkeys(_faults_of_a_walk(task))):
         return faults
     try:

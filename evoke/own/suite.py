@@ -28,15 +28,16 @@ def find_world(name: str) -> type[World]:
 
 
 class OwnBenchmark(Benchmark):
+    "A user's `World` as a benchmark."
+
     def __init__(self, settings: Settings) -> None:
         world = find_world(settings.benchmark)
         self.name, self.data, self._teacher = world.__name__.lower(), settings.benchmark, world.teacher()
         self.splits = {split: list(world.tasks(split)) for split in ("train", "validation", "test")}
         self._source = source_digest(world)
         if found := faults(self.splits, self._teacher):
-            raise EvokeError(
-                f"environment {settings.benchmark}: {found[0]}" + f" (and {len(found) - 1} more)" * (len(found) > 1)
-            )
+            more = f" (and {len(found) - 1} more)" if found[1:] else ""
+            raise EvokeError(f"environment {settings.benchmark}: {found[0]}{more}")
 
     @property
     def teacher(self) -> Teacher:

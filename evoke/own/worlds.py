@@ -58,6 +58,8 @@ def distance(env: Environment, state: Any, goal: Goal) -> float:
 
 
 class ShortestWay(Teacher):
+    "A teacher that finds shortest wins breadth-first."
+
     def label(self, moment: Moment, goal: Goal, outcomes: Mapping[str, Moment]) -> Labels:
         left = distance(moment.env, moment.state, goal)
         good = tuple(action for action, outcome in outcomes.items() if distance(moment.env, outcome.state, goal) < left)

@@ -34,6 +34,7 @@ class Claim(NamedTuple):
 
 # %% ../../nbs/results/04_claims.ipynb #36fab122
 def verdict(parts: pd.DataFrame, sign: int) -> str:
+    "Whether a claim holds, from the intervals of its parts."
     if parts.empty:
         return "not run"
     ends = sign * parts[["ci_low", "ci_high"]]

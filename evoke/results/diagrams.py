@@ -54,6 +54,7 @@ def paradigms() -> Figure:
 
 
 def training_loop() -> Figure:
+    "The loop of a round, as a diagram."
     figure, axes = _canvas(2.7)
     steps = {
         "1  Bootstrap\non demonstrations": (1.0, 2.0),

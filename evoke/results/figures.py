@@ -26,6 +26,7 @@ from ..runtime.files import EvokeError, write_atomically
 
 # %% ../../nbs/results/08_figures.ipynb #69f5399f
 def save_csv(table: pd.DataFrame, path: Path) -> None:
+    "Write a table whose text stays text in a spreadsheet."
     # A spreadsheet would run a cell that starts like a formula, and a model folder can have any name.
     inert = table.replace(r"^([=+@\t\r-])", r"'\1", regex=True)
     write_atomically(path, inert.to_csv(index=False, lineterminator="\n").encode())

@@ -31,6 +31,7 @@ def replay(episode: Mapping[str, Any], task: Task | None) -> dict[str, Any]:
 
 
 def explorer_page(scores: Sequence[Mapping[str, Any]], episodes: Sequence[Mapping[str, Any]], caption: str) -> str:
+    "The explorer as one HTML page."
     template = Environment(loader=FileSystemLoader(bundled("nbs/results")), autoescape=True).get_template(
         "explorer.html.j2"
     )

@@ -28,12 +28,15 @@ _KINDS = ("episodes", "measurements")
 
 
 class Records(NamedTuple):
+    "One experiment's note and rows."
+
     note: dict[str, Any]
     episodes: Rows = ()
     measurements: Rows = ()
 
 
 def write_records(folder: Path, experiment: str, records: Records) -> None:
+    "Store an experiment's records."
     note = {name: value for name, value in records.note.items() if not name.endswith("_digest")}
     for kind in _KINDS:
         path = folder / kind / f"{experiment}.jsonl.gz"
@@ -47,6 +50,7 @@ def write_records(folder: Path, experiment: str, records: Records) -> None:
 
 
 def recorded_experiments(folder: Path) -> list[str]:
+    "The experiments that have any file in `folder`."
     patterns = ["runs/[!.]*.json", *(f"{kind}/[!.]*.jsonl.gz" for kind in _KINDS)]
     return sorted({path.name.partition(".")[0] for pattern in patterns for path in folder.glob(pattern)})
 
@@ -62,6 +66,7 @@ def _read_rows(path: Path, expected: str, note_path: Path) -> Rows:
 
 
 def read_records(folder: Path, experiment: str) -> Records:
+    "An experiment's records, checked to be whole."
     note = read_json(note_path := folder / "runs" / f"{experiment}.json")
     check_format(note.get("format") if isinstance(note, dict) else None, RECORD_FORMAT, note_path)
     kinds = [kind for kind in _KINDS if f"{kind}_digest" in note]

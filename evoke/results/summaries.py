@@ -59,6 +59,7 @@ def benchmark_rows(episodes: pd.DataFrame) -> list[Row]:
 
 # %% ../../nbs/results/03_summaries.ipynb #3003d5ff
 def revisits(actions: Sequence[str]) -> int:
+    "Walks to a place that was walked to before."
     walks = [action for action in actions if action.startswith("go to ")]
     return len(walks) - len(set(walks))
 
@@ -123,6 +124,7 @@ def _paired(methods: Mapping[str, pd.DataFrame], lead: str, column: str) -> Iter
 
 
 def goal_pair_rows(rows: pd.DataFrame) -> Iterator[Row]:
+    "Joint accuracy and habitual errors, with EVOKE's paired leads."
     methods = dict(list(rows.groupby("method", sort=False)))
     first = next(iter(methods.values()))
     yield (
@@ -137,6 +139,7 @@ def goal_pair_rows(rows: pd.DataFrame) -> Iterator[Row]:
 
 
 def probe_rows(rows: pd.DataFrame) -> Iterator[Row]:
+    "Each probe's balanced accuracy, with the backbone's paired leads."
     for consequence, whole in rows.groupby("consequence", sort=False):
         for subset, table in {"": whole, "hard_": whole[whole.hard.astype(bool)]}.items():
             methods, metric = dict(list(table.groupby("method", sort=False))), f"{subset}accuracy_{consequence}"

@@ -73,6 +73,7 @@ def _changes(attempt: Mapping[str, Any], profile: Mapping[str, Any]) -> str:
 
 
 def attempts_table(evidence: Evidence) -> pd.DataFrame:
+    "Each attempt, what it changed, and how far it lies behind the best."
     validation = evidence.episodes.query("split == 'validation'")
     games = {name: by_game(own) for name, own in validation.groupby("method", sort=False)}
     rows = []

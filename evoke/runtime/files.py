@@ -32,6 +32,7 @@ def writing(path: Path) -> Iterator[None]:
 
 # %% ../../nbs/runtime/01_files.ipynb #a3bf3281
 def write_atomically(path: Path, content: bytes) -> None:
+    "Write the whole file, or leave it as it was."
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,10 +47,12 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    "`write_atomically`, as JSON."
     write_atomically(path, (json.dumps(value, indent=1) + "\n").encode())
 
 
 def read_json(path: Path) -> Any:
+    "A JSON file, or an error that names it."
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
@@ -65,10 +68,12 @@ def check_format(found: Any, supported: int, where: object) -> None:
 
 # %% ../../nbs/runtime/01_files.ipynb #7cb2a398
 def digest(value: Any) -> str:
+    "A short name for any JSON value."
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
+    "A short name for a file's content."
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 

@@ -33,6 +33,7 @@ class Record(BaseModel, coerce_numbers_to_str=True):
 
 
 def first_problem(error: ValidationError) -> str:
+    "The field and the fault, in one line."
     problem = error.errors()[0]
     return ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
 

@@ -29,12 +29,15 @@ RUN_FORMAT = 1
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    "A piece of work, named by all that it depends on."
+
     kind: str
     title: str
     inputs: Mapping[str, Any]  # all that the result depends on, besides the parents
     build: Callable[[Path], Mapping[str, Any]]  # fills a folder, and returns facts worth recording
     parents: tuple["Stage", ...] = ()
     work: float = 1  # roughly, in training tokens; only the estimate of the time left uses it
+    subject: str = ""  # what the titles of later stages call its result, such as "round 2"
 
     @cached_property
     def name(self) -> str:
@@ -66,6 +69,8 @@ def versions() -> dict[str, str]:
 
 # %% ../../nbs/runtime/04_stages.ipynb #f8ab375a
 class RunFolder:
+    "Builds stages, and keeps their results."
+
     def __init__(self, root: Path) -> None:
         self.root = root = root.absolute()
         if not (root / "format.json").exists():

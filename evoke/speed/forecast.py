@@ -21,6 +21,7 @@ from ..studies.study import Study
 
 # %% ../../nbs/speed/04_forecast.ipynb #4ec6545b
 def tokens_a_second(backbone: Backbone) -> float:
+    "Roughly how fast this machine trains the model."
     with torch.device("meta"):
         weights = AutoModelForCausalLM.from_config(backbone.config).num_parameters()
     return 0.5 * matrix_gflops(backbone) * 1e9 / (4 * weights)

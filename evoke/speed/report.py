@@ -100,6 +100,7 @@ def _peak_gib() -> float:
 
 # %% ../../nbs/speed/03_report.ipynb #0fad4558
 def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path) -> dict[str, Any]:
+    "Time each fast path beside its plain way."
     study = Study(profile, overrides, runs, figures)
     if not isinstance(study.benchmark, Alfworld):
         raise EvokeError("setting benchmark: `evoke bench` times ALFWorld alone")
@@ -140,6 +141,8 @@ def bench(profile: str, overrides: Mapping[str, str], runs: Path, figures: Path)
 
 
 def describe(report: Mapping[str, Mapping[str, Any]]) -> str:
+    "A report as text."
+
     def shown(value: Any) -> str:
         if not isinstance(value, float):
             return str(value)

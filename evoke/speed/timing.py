@@ -32,6 +32,7 @@ from ..model.scoring import plain_scores
 
 # %% ../../nbs/speed/02_timing.ipynb #e32f13c7
 def seconds(work: Callable[[], Any]) -> float:
+    "How long `work` takes."
     began = time.perf_counter()
     work()
     if torch.cuda.is_initialized():
@@ -40,16 +41,19 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def compare(fast: Callable[[], Any], plain: Callable[[], Any]) -> dict[str, float]:
+    "Time the fast way before and after the plain one."
     before, slow, after = seconds(fast), seconds(plain), seconds(fast)
     return {"speedup": slow / ((before + after) / 2), "fast_seconds": (before + after) / 2, "plain_seconds": slow}
 
 
 def best_batch(work: Callable[[int], Any], sizes: Sequence[int]) -> int:
+    "The batch size at which `work` is fastest."
     work(sizes[-1])  # the first touch of memory is slow
     return min(sizes, key=lambda size: seconds(partial(work, size)))
 
 # %% ../../nbs/speed/02_timing.ipynb #04f03d87
 def time_branch(game_file: Path, episode: Episode) -> dict[str, float]:
+    "Executing a candidate, on both engines."
     moment, repeats = episode.moments[10], 100
     official, prefix = OfficialHouse(read_game_file(game_file)), tuple(episode.actions[:10])
     official.step(prefix, "look")  # loading the game is not counted
@@ -66,6 +70,7 @@ def time_branch(game_file: Path, episode: Episode) -> dict[str, float]:
 
 # %% ../../nbs/speed/02_timing.ipynb #71fed930
 def train_on(model: Any, packs: Sequence[Pack], backbone: Backbone) -> None:
+    "A forward and a backward pass over each pack."
     for pack in packs:
         Objective.of(backbone.settings)(model, pack)["loss"].backward()
 
@@ -82,6 +87,7 @@ def training_flops(model: Any, packs: Sequence[Pack]) -> float:
 
 
 def time_ranking(backbone: Backbone, episodes: Sequence[LabelledEpisode]) -> dict[str, float]:
+    "Ranking, packed and plain."
     prompt, settings = backbone.prompt, backbone.settings
     model, plain_model = backbone.with_new_adapter(0), make_plain(backbone.with_new_adapter(0))
     decisions = [decision for episode in episodes for decision in episode.decisions()]
@@ -111,6 +117,7 @@ def time_ranking(backbone: Backbone, episodes: Sequence[LabelledEpisode]) -> dic
 
 # %% ../../nbs/speed/02_timing.ipynb #2d479772
 def time_rollout(policy: Policy, plain_policy: Policy, episodes: Sequence[Episode]) -> dict[str, float]:
+    "Replaying histories, with and without a memory."
     steps = [
         {each: View.of(each.moments[step], each.task.goal.text) for each in episodes if step < len(each.actions)}
         for step in range(max(len(each.actions) for each in episodes))
@@ -131,5 +138,6 @@ def time_rollout(policy: Policy, plain_policy: Policy, episodes: Sequence[Episod
 
 # %% ../../nbs/speed/02_timing.ipynb #f69cdd6f
 def matrix_gflops(backbone: Backbone) -> float:
+    "The rate of a large matrix product."
     square = torch.randn(2048, 2048, dtype=getattr(torch, backbone.precision), device=backbone.device)
     return 2 * 2048**3 / min(seconds(lambda: square @ square) for _ in range(10)) / 1e9

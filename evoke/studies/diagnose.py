@@ -33,6 +33,7 @@ def _probe_figures(rows: pd.DataFrame) -> Figures:
 
 
 def reading(figures: Figures) -> str:
+    "What the figures say, in a sentence or two."
     if figures[_LEAD]["ci_low"] <= 0:
         return (
             "The probes find no more in this model than in their controls. There is no sign of knowledge to elicit: "
@@ -47,6 +48,7 @@ def reading(figures: Figures) -> str:
 
 
 def diagnose(pipeline: Pipeline) -> str:
+    "The probes and goal pairs of an untrained model, as text."
     pipeline.runs.run(*(stages := [measure(pipeline, None, "train") for measure in (probed, paired)]))
     probes, pairs = (pd.DataFrame(rows_of(pipeline, stage)) for stage in stages)
     if pairs.empty or probes.empty or not probes.hard.any():

@@ -74,6 +74,7 @@ def _rankings(policies: Mapping[str, Policy], step: int, text: str) -> str:
 
 
 def explore(adapters: Mapping[str, str | Path], profile: str = "laptop") -> ipywidgets.VBox:
+    "A widget that ranks the kitchen's actions under any goal."
     policies = {}
     for name, path in adapters.items():
         settings, adapter = checkpoint_settings(str(path), profile, {})

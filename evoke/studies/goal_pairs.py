@@ -19,6 +19,8 @@ from ..runtime.progress import progress
 
 # %% ../../nbs/studies/04_goal_pairs.ipynb #8b189fc4
 class GoalPair(NamedTuple):
+    "Two goals at one state, with no right action in common."
+
     moment: Moment
     candidates: list[str]
     right: dict[str, set[str]]  # by the wording of each goal
@@ -48,6 +50,7 @@ def judge_pair(pair: GoalPair, choices: Sequence[str]) -> dict[str, float]:
 
 
 def answer_pairs(policy: Policy, annotator: Annotator, tasks: Sequence[Task]) -> list[dict[str, Any]]:
+    "A policy's choices on each goal pair, judged."
     rows = []
     with progress(len(tasks), "game") as bar:
         for task in tasks:

@@ -32,10 +32,12 @@ from ..settings import GrpoSettings
 
 # %% ../../nbs/studies/03_grpo.ipynb #533dac55
 def advantages(rewards: Sequence[float]) -> list[float]:
+    "Rewards, standardised within their game."
     return ((np.array(rewards) - np.mean(rewards)) / (np.std(rewards) + 1e-6)).tolist()
 
 
 def clipped_loss(log_ratios: Tensor, advantage: float) -> Tensor:
+    "GRPO's loss on one episode's tokens."
     ratios = log_ratios.exp()
     return -torch.minimum(ratios * advantage, ratios.clamp(0.8, 1.2) * advantage).mean()
 
@@ -110,7 +112,15 @@ def _grpo_round(pipeline: Pipeline, number: int, adapter: Stage) -> Stage:
 
     inputs = settings.model_dump(include={*GrpoSettings.model_fields, "rollout_batch"} - {"grpo_rounds"})
     work = settings.grpo_games * settings.grpo_group * settings.grpo_steps * 50
-    return Stage("grpo", f"GRPO round {number}: play and train", inputs | {"round": number}, build, (adapter,), work)
+    return Stage(
+        "grpo",
+        f"GRPO round {number}: play and train",
+        inputs | {"round": number},
+        build,
+        (adapter,),
+        work,
+        f"GRPO round {number}",
+    )
 
 
 def grpo(pipeline: Pipeline, adapter: Stage) -> Stage:

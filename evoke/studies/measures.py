@@ -32,16 +32,19 @@ def measuring(
     rows: Callable[[], Iterable[Any]],
     work: float,
 ) -> Stage:
+    "The stage that stores what `rows` gives."
+
     def build(folder: Path) -> dict[str, int]:
         write_json(folder / "rows.json", found := list(rows()))
         return {"rows": len(found)}
 
     model = pipeline.settings.part(PromptSettings) | pipeline.backbone.identity
-    title = (f"{adapter.title.partition(':')[0]}: " if adapter else "") + f"measure {kind.replace('_', ' ')}"
+    title = (f"{adapter.subject}: " if adapter else "") + f"measure {kind.replace('_', ' ')}"
     return Stage(kind, title, model | dict(inputs), build, (adapter,) if adapter else (), work)
 
 
 def rows_of(pipeline: Pipeline, stage: Stage) -> list[dict[str, Any]]:
+    "What a finished measure found."
     return read_json(pipeline.runs.path(stage) / "rows.json")
 
 
@@ -55,6 +58,7 @@ def _named(pipeline: Pipeline, *splits: Sequence[Task]) -> dict[str, str]:
 
 # %% ../../nbs/studies/07_measures.ipynb #48679567
 def paired(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
+    "The goal pairs."
     tasks, backbone = _some(pipeline, split, pipeline.settings.pair_games), pipeline.backbone
 
     def rows() -> list[dict[str, Any]]:
@@ -98,6 +102,7 @@ def explored(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
 
 
 def audited(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
+    "An annotator's labels beside the oracle's."
     settings, oracle = pipeline.settings, pipeline.benchmark.examiner
     tasks = _some(pipeline, split, settings.audit_decisions)
 
@@ -126,6 +131,8 @@ def trained_tokens(pipeline: Pipeline, stages: Iterable[Stage]) -> int:
 
 
 def costed(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
+    "An adapter's tokens and environment steps."
+
     def rows() -> list[dict[str, int]]:
         stages, steps = own_stages(adapter) if adapter else [], 0
         for stage in stages:

@@ -29,6 +29,8 @@ from ..runtime.progress import progress
 
 # %% ../../nbs/studies/05_probes.ipynb #e1de6a14
 class Example(NamedTuple):
+    "An action at a state, and its consequences."
+
     task: str
     view: View
     action: str

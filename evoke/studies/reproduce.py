@@ -25,6 +25,7 @@ from .catalogue import EXPERIMENTS, redraw
 
 # %% ../../nbs/studies/12_reproduce.ipynb #01e0d9b9
 def check_parameters(declared: Iterable[str], namespace: Mapping[str, Any]) -> None:
+    "Refuse a parameter that the notebook did not declare."
     added = [name for name in namespace if not name.startswith("_") and name != check_parameters.__name__]
     check_names(added, declared, "parameter")
 
@@ -56,6 +57,7 @@ def _execute(name: str, parameters: dict[str, Any]) -> Any:
 
 
 def reproduce(profile: str, only: list[str], overrides: Mapping[str, str], runs: Path, figures: Path) -> None:
+    "Execute the experiments' notebooks, and redraw the figures."
     names, finished = chosen_experiments(profile, only, overrides), False
     parameters = {"profile": profile, "overrides": dict(overrides), "runs": str(runs), "figures": str(figures)}
     kept = RunFolder(runs).root / "notebooks" / profile_name(profile)

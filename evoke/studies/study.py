@@ -37,11 +37,13 @@ from .methods import EVOKE, Method, Trial
 
 # %% ../../nbs/studies/01_study.ipynb #1b30dbe0
 def hardware(device: str) -> dict[str, Any]:
+    "The machine, for the records."
     name = torch.cuda.get_device_name() if device == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return {"device": name, "architecture": platform.machine(), "cores": os.cpu_count()}
 
 
 def protocol(settings: Settings, benchmark: Benchmark) -> str:
+    "What rows must share to be averaged."
     prompt = f"{settings.prompt_format} prompt, action list: {settings.action_list}"
     if settings.renamed_words:
         prompt += ", nonsense words"
@@ -87,6 +89,8 @@ class Entry(NamedTuple):
 
 # %% ../../nbs/studies/01_study.ipynb #d9fd7b2c
 class Study:
+    "One experiment under one profile."
+
     def __init__(
         self,
         profile: str,

@@ -21,6 +21,7 @@ _FILLER = re.compile(
 
 
 def abridge(observation: str) -> str:
+    "An observation without the words that carry nothing."
     if observation.startswith("-= Welcome"):
         # A kind is numbered from 1 and listed from the top, so its first mention says how many there are.
         room = _FILLER.sub("", observation[observation.index("you see ") :])

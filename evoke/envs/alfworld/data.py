@@ -29,10 +29,12 @@ SPLIT_FOLDERS = {"train": "train", "seen": "valid_seen", "unseen": "valid_unseen
 
 
 def official_folder() -> Path:
+    "Where the official games are."
     return Path(os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser()
 
 
 def game_paths(folder: Path, split: str) -> list[Path]:
+    "A split's game files, in a fixed order."
     place = folder / RELEASE / SPLIT_FOLDERS[split]
     if paths := sorted(place.glob("*/*/game.tw-pddl"), key=Path.as_posix):
         return paths
@@ -58,6 +60,7 @@ def load_games(folder: Path, split: str) -> dict[str, Game | None]:
 
 # %% ../../../nbs/envs/alfworld/11_data.ipynb #708d4873
 def load_games_cached(folder: Path, split: str) -> dict[str, Game | None]:
+    "`load_games`, parsed again only when a file or the parser changes."
     stamps = [(str(path), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in game_paths(folder, split)]
     parser = [file_digest(Path(str(module.__file__))) for module in (games, goals, scene)]
     key = digest([stamps, parser]).encode()

@@ -17,12 +17,15 @@ from .scene import TREATMENTS, Scene, State
 
 # %% ../../../nbs/envs/alfworld/04_engine.ipynb #de3de9fd
 class Move(NamedTuple):
+    "An action, apart from its spelling."
+
     verb: str
     item: str = ""
     receptacle: str = ""
 
 
 def is_closed(scene: Scene, state: State, receptacle: str) -> bool:
+    "Whether a door hides the contents."
     return receptacle in scene.traits["openable"] and receptacle not in state.opened
 
 
@@ -61,7 +64,9 @@ def _moves_at(scene: Scene, state: State, receptacle: str) -> Iterator[Move]:
 @lru_cache(maxsize=512)
 def legal_moves(scene: Scene, state: State) -> Mapping[str, Move]:
     "The legal moves by their spelling, sorted."
-    moves = [Move("look"), Move("inventory"), *[Move("help")] * (scene.grammar == "move")]
+    moves = [Move("look"), Move("inventory")]
+    if scene.grammar == "move":
+        moves.append(Move("help"))
     for receptacle, location in scene.location.items():
         moves += _moves_at(scene, state, receptacle) if location == state.location else [Move("go to", "", receptacle)]
     if state.holding is not None:
@@ -74,6 +79,7 @@ def legal_moves(scene: Scene, state: State) -> Mapping[str, Move]:
 
 # %% ../../../nbs/envs/alfworld/04_engine.ipynb #c8faf31d
 def apply(scene: Scene, state: State, move: Move) -> State:
+    "The state after a legal move."
     verb, item, receptacle = move
     if verb in ("go to", "open", "examine") and receptacle:
         opened = state.opened | {receptacle} if verb == "open" else state.opened

@@ -18,6 +18,7 @@ COOL_APPLE = HouseGoal("cool", "apple", "diningtable")
 
 
 def kitchen_file() -> dict[str, str]:
+    "The kitchen as a game file."
     room = [
         ("CounterTop", 0, ["Knife", "Mug"]),
         ("CounterTop", 1, ["Apple", "Bread"]),
@@ -32,6 +33,7 @@ def kitchen_file() -> dict[str, str]:
 
 
 def kitchen() -> Task:
+    "The kitchen, with the goal of a hot apple."
     return Task("kitchen", "pick_heat_then_place_in_recep", House(parse_game(kitchen_file())), HOT_APPLE)
 
 

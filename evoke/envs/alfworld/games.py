@@ -70,7 +70,7 @@ def _grammar_digest(grammar: str) -> str:
 # %% ../../../nbs/envs/alfworld/03_games.ipynb #837023d7
 def player_names(identifiers: set[str]) -> dict[str, str]:
     "Identifier -> the name that the player reads, in the order of the game's lists."
-    stems = {name: name.split("_bar_")[0] + "basin" * ("basin" in name) for name in sorted(identifiers)}
+    stems = {name: name.split("_bar_")[0] + ("basin" if "basin" in name else "") for name in sorted(identifiers)}
     left = Counter(stems.values())
     names = {}
     for identifier, stem in stems.items():
@@ -98,6 +98,8 @@ TWO_PLACE |= {"receptacleatlocation", "objectatlocation"}
 
 @dataclass(frozen=True, eq=False)
 class Game:
+    "A parsed game file."
+
     scene: Scene
     start: State
     goal: HouseGoal

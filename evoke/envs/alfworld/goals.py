@@ -47,6 +47,8 @@ def condition(task: str, thing: str, place: str) -> str:
 # %% ../../../nbs/envs/alfworld/02_goals.ipynb #5c58ec22
 @dataclass(frozen=True)
 class HouseGoal:
+    "One of the six kinds of task, in one of its two wordings."
+
     task: str
     thing: str  # a kind of object
     place: str  # a kind of receptacle, or of lamp

@@ -31,10 +31,12 @@ def game_file(room: Sequence[Furniture], goal: HouseGoal) -> dict[str, str]:
     present = sorted({thing for _, _, things in room for thing in things})
     for number, (kind, spot, things) in enumerate(room):
         stem = f"{kind.removesuffix('Basin')}_bar_{len(room) - number:03}"
-        receptacle, location = stem + f"_bar_{kind}" * kind.endswith("Basin"), f"loc_bar_{spot:03}"
+        receptacle = f"{stem}_bar_{kind}" if kind.endswith("Basin") else stem
+        location = f"loc_bar_{spot:03}"
         types |= {receptacle: "receptacle", location: "location", f"{kind}Type": "rtype"}
         facts += [f"receptacleType {receptacle} {kind}Type", f"receptacleAtLocation {receptacle} {location}"]
-        facts += [f"openable {receptacle}"] * (kind in OPENABLE)
+        if kind in OPENABLE:
+            facts.append(f"openable {receptacle}")
         facts += [f"canContain {kind}Type {thing}Type" for thing in present if thing in HOLDS[kind]]
         for index, thing in enumerate(things):
             item = f"{thing}_bar_{len(room) - number:03}_{index:03}"

@@ -133,6 +133,7 @@ def open_game(path: Path) -> tuple[Environment, Goal]:
 
 
 def wins_officially(path: Path, actions: Sequence[str]) -> bool:
+    "Whether `actions` win on the official engine."
     house = OfficialHouse(read_game_file(path))
     return house.score(tuple(actions), house.goal) == 1
 

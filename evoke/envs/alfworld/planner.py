@@ -19,6 +19,8 @@ IMPOSSIBLE = 1_000_000
 
 
 class Plan(NamedTuple):
+    "Moves that win, and their cost in steps."
+
     cost: int
     moves: tuple[Move, ...] = ()
     errands: tuple[Move, ...] = ()  # the moves that the walking is for; `find` stands for a search

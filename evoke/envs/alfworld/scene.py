@@ -14,6 +14,8 @@ from typing import NamedTuple
 # %% ../../../nbs/envs/alfworld/01_scene.ipynb #1d566ed2
 @dataclass(frozen=True, eq=False)
 class Scene:
+    "What never changes in a game."
+
     grammar: str  # "move" from ALFWorld 0.4.0 on, "put" before
     kind: Mapping[str, str]  # "apple 1" -> "apple", for objects and receptacles
     location: Mapping[str, str]  # where the player stands to use a receptacle; some share one
@@ -46,6 +48,8 @@ Pairs = frozenset[tuple[str, str]]
 
 
 class State(NamedTuple):
+    "What does change."
+
     location: str
     inside: Pairs  # (object, receptacle)
     holding: str | None = None

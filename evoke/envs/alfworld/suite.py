@@ -47,6 +47,8 @@ def _generated_folder(settings: Settings, runs: RunFolder) -> Path:
 
 
 class Alfworld(Benchmark):
+    "The official games or generated houses, with validation floor plans held out."
+
     name = "alfworld"
     test_splits = ("seen", "unseen")
     examiner = Oracle(reads_actions=False)

@@ -41,6 +41,7 @@ class _Line(Record):
 
 
 def read_questions(path: Path) -> list[Question]:
+    "The questions of a FlashRAG file."
     questions = [
         Question(
             line.question.removesuffix("?") + "?",
@@ -55,10 +56,12 @@ def read_questions(path: Path) -> list[Question]:
 
 
 def data_folder() -> Path:
+    "Where the question sets are."
     return Path(os.environ.get("SEARCH_QA_DATA") or "~/.cache/search-qa").expanduser()
 
 
 def data_file(folder: Path, *stems: str) -> Path:
+    "One file of the data folder."
     if path := find_file(folder, *(f"{stem}.jsonl{packed}" for stem in stems for packed in ("", ".gz"))):
         return path
     raise EvokeError(
@@ -83,6 +86,7 @@ def _names(number: int) -> list[str]:
 
 
 def generated_passages(ships: int) -> Iterator[Passage]:
+    "A made-up corpus, for tests."
     for number in range(ships):
         ship, town, river = _names(number)
         yield Passage(id=f"ship {number}", contents=f'"{ship}"\nThe {ship} is a ship. It was built in {town}.')
@@ -90,6 +94,7 @@ def generated_passages(ships: int) -> Iterator[Passage]:
 
 
 def generated_sets(ships: range) -> Sets:
+    "Questions on that corpus."
     sets: Sets = {"one hop": [], "two hops": []}
     for number in ships:
         (ship, town, river), keys = _names(number), (f"ship {number}", f"town {number}")

@@ -17,12 +17,15 @@ from .retrieval import Passage, Retriever
 
 # %% ../../../nbs/envs/search/02_library.ipynb #5a1b56f1
 def normalised(text: str) -> str:
+    "An answer as exact match compares it."
     bare = text.lower().translate(str.maketrans("", "", string.punctuation))
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", bare).split())
 
 
 @dataclass(frozen=True)
 class Question:
+    "A goal: a question and its right answers."
+
     text: str
     answers: tuple[str, ...]
     supporting: tuple[str, ...] = ()  # the passages that the set's authors labelled, if any
@@ -40,6 +43,8 @@ _REMINDER = (
 
 
 class Reading(NamedTuple):
+    "A state: what was read, and answered."
+
     turns: int = 0
     seen: frozenset[Passage] = frozenset()  # as far as they were shown
     answer: str | None = None
@@ -51,6 +56,8 @@ def _parsed(action: str) -> tuple[str, str]:
 
 
 class Library(Environment):
+    "The world of one question."
+
     def __init__(self, retriever: Retriever) -> None:
         self.retriever, self._found = retriever, lru_cache(maxsize=2**12)(self._find)
 

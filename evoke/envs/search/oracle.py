@@ -22,6 +22,7 @@ def _contains(text: str, phrase: str) -> bool:
 
 
 def missing_evidence(state: Reading, question: Question) -> int:
+    "What must still be read before answering."
     if question.supporting:
         return len(set(question.supporting) - {passage.id for passage in state.seen})
     return not any(_contains(passage.contents, answer) for passage in state.seen for answer in question.answers)
@@ -31,6 +32,8 @@ _ASKING = frozenset(["what", "which", "who", "whom", "whose", "when", "where", "
 
 
 class SearchOracle(Teacher):
+    "The teacher of search QA."
+
     def __init__(self, questions: Sequence[Question], passages: Mapping[str, str] | Index | None = None) -> None:
         "Other goals are drawn from `questions`, which must be the training split's. `passages` are by id."
         self.questions, self.passages, self._resting_on = questions, passages, defaultdict(list)

@@ -20,6 +20,8 @@ from ...settings import Settings
 
 # %% ../../../nbs/envs/search/01_retrieval.ipynb #32f7708a
 class Passage(Record, frozen=True):  # type: ignore[misc]
+    "One passage of the corpus."
+
     id: str
     contents: str
 
@@ -33,10 +35,14 @@ class Passage(Record, frozen=True):  # type: ignore[misc]
 
 
 class Retriever(Protocol):
+    "Finds passages for a query."
+
     def __call__(self, query: str) -> Sequence[Passage]: ...
 
 
 class LocalRetriever:
+    "BM25 on our own index."
+
     def __init__(self, index: Index, count: int = 3) -> None:
         self.index, self.count = index, count
 
@@ -53,6 +59,8 @@ class _Answer(BaseModel):
 
 
 class ServedRetriever:
+    "Search-R1's retrieval server."
+
     def __init__(self, url: str, settings: Settings) -> None:
         self.count = settings.retrieved_passages
         self.url, self.seconds = url.rstrip("/").removesuffix("/retrieve") + "/retrieve", settings.request_seconds

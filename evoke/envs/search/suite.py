@@ -37,6 +37,8 @@ def _index_stage(path: Path | None, ships: int) -> Stage:
 
 
 class SearchQA(Benchmark):
+    "The question sets as a benchmark."
+
     name = "search"
 
     def __init__(self, settings: Settings, runs: RunFolder) -> None:
@@ -55,7 +57,7 @@ class SearchQA(Benchmark):
             self.library = Library(LocalRetriever(self.index, settings.retrieved_passages))
             # Questions that point at their passages come with a corpus that was pooled around them.
             pooled = any(question.supporting for questions in test.values() for question in questions)
-            kind = "generated " if not official else "pooled " * pooled
+            kind = "generated " if not official else "pooled " if pooled else ""
             self.data = f"BM25 on a {kind}corpus of {runs.record(stage)['facts']['passages']:,} passages"
         self._source += (shown := f", top {settings.retrieved_passages}")
         self.data += shown

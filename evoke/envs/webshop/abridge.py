@@ -15,6 +15,7 @@ def _short(title: str) -> str:
 
 
 def abridge(page: str) -> str:
+    "A page without the words that carry nothing."
     texts = [text for text in page.split(" [SEP] ") if text not in _ALWAYS_THERE]
     if page.startswith("Back to Search [SEP] Page "):
         listed = zip(texts[1::3], texts[2::3], strict=False)

@@ -21,6 +21,7 @@ _OPTIONS = {"color": ["black", "blue", "green", "red", "white"], "size": ["small
 
 
 def generate_products(count: int) -> Iterator[Product]:
+    "A made-up catalogue, for tests."
     for number in range(count):
         rng = Random(f"product {number}")
         department = rng.choice(list(_KINDS))

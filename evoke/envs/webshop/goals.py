@@ -24,6 +24,8 @@ Option = str | tuple[str, str]  # a value, or (name, value)
 
 @dataclass(frozen=True)
 class ShopGoal:
+    "What a customer asks for."
+
     text: str
     asin: str
     instruction: str  # the text before its options and price
@@ -40,10 +42,11 @@ def _price_limit(product: Product, rng: Random) -> float:
 
 
 def goals_of(product: Product) -> Iterator[ShopGoal]:
+    "The goals that ask for a product."
     rng, names = Random(f"limits {product.asin}"), sorted(product.options)
     for wish in product.wishes:
         limit, asked = _price_limit(product, rng), wish.instruction_options
-        price = f", and price lower than {limit:.2f} dollars" * (limit < 1000)
+        price = f", and price lower than {limit:.2f} dollars" if limit < 1000 else ""
         same = product.asin, wish.instruction, tuple(wish.instruction_attributes)
         if asked is not None:
             options: tuple[Option, ...] = tuple(asked.items()) if isinstance(asked, dict) else tuple(asked)
@@ -51,7 +54,7 @@ def goals_of(product: Product) -> Iterator[ShopGoal]:
             continue
         for values in combinations(*(product.options[name] for name in names)):
             pairs = tuple(zip(names, values, strict=True))
-            clause = " with " * bool(pairs) + ", and ".join(f"{name}: {value}" for name, value in pairs)
+            clause = (" with " if pairs else "") + ", and ".join(f"{name}: {value}" for name, value in pairs)
             yield ShopGoal(wish.instruction + clause + price, *same, pairs, limit, product)
 
 # %% ../../../nbs/envs/webshop/02_goals.ipynb #00f6fdc3
@@ -75,6 +78,7 @@ def _alike(first: str, second: str) -> bool:
 
 
 def options_met(goal: ShopGoal, chosen: Iterable[str]) -> int:
+    "How the chosen options match the wanted ones."
     values = [_as_colour(value) for value in chosen]
     return sum(any(_alike(value, _as_colour(option)) for value in values) for option in goal.options)
 
@@ -106,6 +110,7 @@ def _tagged_nouns(title: str) -> list[str]:
 
 
 def nouns(product: Product) -> Sequence[str]:
+    "The nouns of a product's name."
     return _tagged_nouns(product.name) if product.nouns is None else product.nouns
 
 
@@ -118,5 +123,6 @@ def _type_reward(bought: Product, wanted: Product) -> float:
 
 
 def reward(goal: ShopGoal, product: Product, chosen: Iterable[str]) -> float:
+    "WebShop's score of a purchase."
     met = _attributes_met(goal, product) + options_met(goal, chosen) + (product.price <= goal.limit)
     return met / (len(goal.attributes) + len(goal.options) + 1) * _type_reward(product, goal.product)

@@ -19,6 +19,7 @@ from .shop import PER_PAGE, Page, Shop, option_clicks
 
 # %% ../../../nbs/envs/webshop/05_oracle.ipynb #cee50ba3
 def query_for(goal: ShopGoal) -> str:
+    "What the oracle types into the search box."
     filler = ("find", "me", "i", "am", "i'm", "need", "want", "looking", "would", "like")
     return " ".join(word for word in keywords(goal.instruction) if word not in filler) or goal.instruction.lower()
 
@@ -42,6 +43,8 @@ def _stage(action: str, before: Page, after: Page) -> str:
 
 
 class ShopOracle(Teacher):
+    "WebShop's teacher."
+
     def __init__(self, shop: Shop, goals: Sequence[ShopGoal]) -> None:
         "Other goals are drawn from `goals`, which must be the training split's."
         self.shop, self.goals, self._about = shop, goals, dict[str, list[ShopGoal]]()

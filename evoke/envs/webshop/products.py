@@ -31,6 +31,8 @@ class Wish(Record):
 
 
 class Product(Record):
+    "One product of the catalogue."
+
     asin: str
     name: str
     full_description: Text = ""

@@ -22,6 +22,8 @@ _TABS = ("description", "features", "reviews")
 
 
 class Page(NamedTuple):
+    "A state: where the customer is, and what is chosen."
+
     query: str | None = None
     number: int = 1  # of the page of results
     asin: str = ""
@@ -49,6 +51,8 @@ def _parsed(action: str) -> tuple[str, str]:
 
 
 class Shop(Environment):
+    "The shop as a world."
+
     def __init__(self, index: Index) -> None:
         self.index = index
         self.product = lru_cache(maxsize=2**12)(lambda asin: Product.model_validate_json(index[asin]))
@@ -84,7 +88,7 @@ class Shop(Environment):
             heading = f"Page {page.number} (Total results: {len(self.results(page.query))})"
             products = map(self.product, self.listed(page))
             rows = [text for product in products for text in (product.asin, product.name, product.price_tag)]
-            return ["Back to Search", heading, *["< Prev"] * (page.number > 1), "Next >", *rows]
+            return ["Back to Search", heading, *(["< Prev"] if page.number > 1 else []), "Next >", *rows]
         product = self.product(page.asin)
         if page.bought:
             chosen = json.dumps(dict(page.chosen), sort_keys=True)

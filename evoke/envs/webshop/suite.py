@@ -61,6 +61,8 @@ def _index_stage(settings: Settings) -> Stage:
 
 # %% ../../../nbs/envs/webshop/06_suite.ipynb #b68a51f0
 class WebShop(Benchmark):
+    "The shop's goals as a benchmark."
+
     name = "webshop"
 
     def __init__(self, settings: Settings, runs: RunFolder) -> None:
