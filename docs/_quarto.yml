@@ -15,18 +15,20 @@ website:
   sidebar:
     collapse-level: 1
     contents:
-      - { section: The course, contents: "nbs/*.ipynb" }
+      - { section: Start, contents: "nbs/*.ipynb" }
+      - { section: The method, contents: "nbs/method/*.ipynb" }
+      - { section: The model, contents: "nbs/model/*.ipynb" }
+      - { section: The pocket model, contents: "nbs/pocket/*.ipynb" }
       - { section: Manual, contents: "docs/*.md" }
       - { section: ALFWorld, contents: "nbs/envs/alfworld/*.ipynb" }
       - { section: WebShop, contents: "nbs/envs/webshop/*.ipynb" }
       - { section: Search QA, contents: "nbs/envs/search/*.ipynb" }
-      - { section: Your own environment, contents: "nbs/envs/own/*.ipynb" }
+      - { section: Your own environment, contents: "nbs/own/*.ipynb" }
       - { section: Studies, contents: "nbs/studies/*.ipynb" }
       - { section: Experiments, contents: "nbs/experiments/*.ipynb" }
       - { section: Tables and figures, contents: "nbs/results/*.ipynb" }
-      - { section: Scale, contents: "nbs/scale/*.ipynb" }
       - { section: Speed, contents: "nbs/speed/*.ipynb" }
-      - { section: Plumbing, contents: ["nbs/envs/*.ipynb", "nbs/plumbing/*.ipynb"] }
+      - { section: Plumbing, contents: ["nbs/envs/*.ipynb", "nbs/runtime/*.ipynb", "nbs/cli/*.ipynb"] }
 
 # Formulas are MathML and the theme has no web font, so the pages read offline.
 format:
