@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.func import debug_unwrap
 from torch.nn.functional import logsigmoid
 
 from ..model.tokens import shared_length
@@ -42,7 +43,7 @@ def ranking_loss(
 
 def _checked(scores: Tensor | Sequence[float], name: str) -> Tensor:
     scores = torch.as_tensor(scores)
-    if scores.ndim != 1 or not len(scores) or not scores.isfinite().all():
+    if scores.ndim != 1 or not len(scores) or not debug_unwrap(scores).isfinite().all():  # under `vmap` too
         raise ValueError(f"{name} must be one or more finite numbers in one dimension")
     return scores.to(torch.promote_types(scores.dtype, torch.float32))
 

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .loss import imitation_loss, pair_loss, set_loss
+from .loss import imitation_loss, pair_loss, ranking_loss, set_loss
 from .packs import Pack
 from ..model.packing import add_up, lengths
 from ..model.scoring import token_log_probabilities
@@ -91,11 +91,12 @@ class Objective:
         figures = {"loss": self.imitation_weight * imitation, "imitation_loss": imitation}
         if not competitors.numel():
             return figures
-        by_set, by_pairs = (term(positives / self.tau, competitors / self.tau) for term in (set_loss, pair_loss))
         if self.own_loss:
             ranking = torch.stack([self.own_loss(*group) for group in zip(positives, competitors, strict=True)])
         else:
-            ranking = by_set + self.lam * by_pairs
+            ranking = torch.vmap(ranking_loss)(positives, competitors, tau=self.tau, lam=self.lam)
+        positives, competitors = positives.detach(), competitors.detach()  # the rest is only logged
+        by_set, by_pairs = (term(positives / self.tau, competitors / self.tau) for term in (set_loss, pair_loss))
         figures |= {"loss": figures["loss"] + ranking, "set_loss": by_set, "pair_loss": by_pairs}
         is_right = positives.amax(1) > competitors.amax(1)
         return figures | {"accuracy": is_right.float(), "margin": positives.mean(1) - competitors.mean(1)}

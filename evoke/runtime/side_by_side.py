@@ -13,7 +13,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from .progress import SHOW_BARS
 
 # %% ../../nbs/runtime/05_side_by_side.ipynb #a73734a0
-def _alone(job: Callable[[int], None], seed: int) -> int:
+def _alone(job: Callable[[int], object], seed: int) -> int:
     SHOW_BARS.set(False)
     with parallel_config("sequential"):  # the job has one core, and the official engine cannot be shared by threads
         job(seed)
@@ -25,7 +25,7 @@ def count_jobs(setting: int, seeds: Sequence[int]) -> int:
     return min(setting or cpu_count(), len(seeds))
 
 
-def side_by_side(job: Callable[[int], None], seeds: Sequence[int], count: int) -> Iterator[int]:
+def side_by_side(job: Callable[[int], object], seeds: Sequence[int], count: int) -> Iterator[int]:
     "Run `job` for each seed, in `count` processes of one thread, and yield each seed as it ends."
     with parallel_config("loky", inner_max_num_threads=1):
         return Parallel(count, return_as="generator_unordered", batch_size=1)(

@@ -22,7 +22,7 @@ def _contains(text: str, phrase: str) -> bool:
 
 
 def missing_evidence(state: Reading, question: Question) -> int:
-    "What must still be read before answering."
+    "How many passages must still be read before answering."
     if question.supporting:
         return len(set(question.supporting) - {passage.id for passage in state.seen})
     return not any(_contains(passage.contents, answer) for passage in state.seen for answer in question.answers)

@@ -78,7 +78,7 @@ def _alike(first: str, second: str) -> bool:
 
 
 def options_met(goal: ShopGoal, chosen: Iterable[str]) -> int:
-    "How the chosen options match the wanted ones."
+    "How many of the wanted options were chosen."
     values = [_as_colour(value) for value in chosen]
     return sum(any(_alike(value, _as_colour(option)) for value in values) for option in goal.options)
 
