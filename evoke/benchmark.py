@@ -100,6 +100,11 @@ class Benchmark(ABC):
     def teacher(self) -> Teacher: ...
 
     @property
+    def classes(self) -> tuple[type, ...]:
+        "Those whose code decides what happens in its games."
+        return (type(self),)
+
+    @property
     def examiner(self) -> Teacher:
         "The annotator of fixed decisions and goal pairs. No setting changes it."
         return self.teacher

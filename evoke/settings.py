@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Count', 'Size', 'Rate', 'Weight', 'Part', 'ModelSettings', 'HouseSettings', 'PromptSettings', 'UpdateSettings',
            'BootstrapSettings', 'CollectionSettings', 'AnnotatorSettings', 'GrpoSettings', 'StudySizes',
-           'MachineSettings', 'LossSettings', 'PlaySettings', 'Settings', 'check_names', 'checked', 'is_plain_address',
-           'profile_name', 'load_settings']
+           'MachineSettings', 'LossSettings', 'PlaySettings', 'without_paths', 'Settings', 'check_names', 'checked',
+           'is_plain_address', 'profile_name', 'load_settings']
 
 # %% ../nbs/03_settings.ipynb #385b7994
 import configparser
@@ -37,6 +37,7 @@ class ModelSettings(Part):
     "Which model, and on what."
 
     model: Annotated[str, Field(min_length=1)]
+    model_revision: str = ""
     weights: Literal["pretrained", "random", "tiny"]
     precision: Literal["auto", "float32", "bfloat16"]
     device: Literal["auto", "cpu", "cuda"]
@@ -154,6 +155,7 @@ class LossSettings(Part):
     tau: Annotated[float, Field(ge=1e-3, le=1000)]
     lam: Weight
     imitation_weight: Weight
+    imitation: Literal["total", "each"] = "total"
     score: Literal["mean", "fork"] = "mean"
     loss: Annotated[str, Field(pattern=r"^(.+:.+)?$")] = ""
 
@@ -165,6 +167,15 @@ class PlaySettings(Part):
     rollout_batch: Size
 
 # %% ../nbs/03_settings.ipynb #459f44e2
+def without_paths(values: Mapping[str, Any]) -> dict[str, Any]:
+    "`values`, with each local model under its name alone. A hub model's is `owner/name`."
+
+    def short(model: str) -> str:
+        return model if re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) else Path(model).name
+
+    return {name: short(value) if name in ("model", "annotator_model") else value for name, value in values.items()}
+
+
 class Settings(
     ModelSettings,
     HouseSettings,
@@ -212,7 +223,7 @@ class Settings(
             return " ".join(str(value).lower().replace(",", " ").split())
         if info.field_name == "benchmark":
             return value if ":" in str(value) else str(value).lower()
-        is_name = str(info.field_name).endswith(("model", "message", "url", "loss", "targets"))
+        is_name = str(info.field_name).endswith(("model", "message", "url", "revision", "loss", "targets"))
         return value.lower() if isinstance(value, str) and not is_name else value
 
     @field_validator("seeds")
@@ -227,6 +238,10 @@ class Settings(
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         return checked(dict(self) | dict(changes))
+
+    def recorded(self) -> dict[str, Any]:
+        "As the records keep them: with no address, and no path of this machine."
+        return without_paths(self.model_dump())
 
     def recipe(self, whole: bool = True) -> dict[str, Any]:
         "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."

@@ -9,6 +9,7 @@ import pytest
 from conftest import completion
 
 from evoke.benchmark import execute
+from evoke.environment import Moment
 from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
 from evoke.envs.alfworld.oracle import Oracle
 from evoke.method.annotator import ModelAnnotator
@@ -59,8 +60,8 @@ def test_questions_are_asked_together_and_only_once(serve, tmp_path):
     together, outcomes = threading.Barrier(3, timeout=20), {a: MOMENT.after(a) for a in ("look", "help", "inventory")}
     server = serve(lambda body, handler: (together.wait(), reader(body, handler))[1])
     first = annotator_at(server, tmp_path, annotator_candidates=1).label(MOMENT, HOT_APPLE, outcomes)
-    dead = serve(lambda body, handler: (500, b"{}"))
-    assert annotator_at(dead, tmp_path, annotator_candidates=1).label(MOMENT, HOT_APPLE, outcomes) == first
+    together.abort()  # it could not answer again
+    assert annotator_at(server, tmp_path, annotator_candidates=1).label(MOMENT, HOT_APPLE, outcomes) == first
 
 
 def test_proposed_goals_are_checked_in_the_environment(serve, tmp_path):
@@ -96,9 +97,15 @@ def test_a_round_trains_on_the_models_labels(serve, tmp_path):
     def fond_of_help(body, handler):
         ((name, shape),) = body["response_format"]["json_schema"]["schema"]["properties"].items()
         verdicts = ["advances" if each.startswith("> help") else "worse" for each in tries(body)]
-        return completion(json.dumps({name: verdicts or ["dance"] * shape["minItems"]}))
+        return completion(json.dumps({name: verdicts or goals[: shape["minItems"]]}))
 
     changes = {"annotator": "model", "annotator_url": serve(fond_of_help).url, "rounds": 1, "round_games": 1}
+    goals = ["dance"] * 6
+    (pipeline,) = Study("smoke", changes, tmp_path / "refused").pipelines()
+    with pytest.raises(EvokeError, match="no other goal was accepted"):
+        pipeline.runs.run(pipeline.adapters()[-1])
+    (task,) = pipeline.draw(1, "round 1")
+    goals[0] = Oracle().propose(Moment.first(task.env), task.goal, 1, Random(0))[0].text
     (pipeline,) = Study("smoke", changes, tmp_path).pipelines()
     pipeline.runs.run(final := pipeline.adapters()[-1])
     (episode,) = read_preferences(pipeline.runs.path(final.parents[1]) / "preferences.jsonl")

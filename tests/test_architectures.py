@@ -1,5 +1,7 @@
 """Tiny random models of other families: packed where that is exact, and plain elsewhere."""
 
+from datetime import date
+
 import pytest
 import torch
 from conftest import tokenizer_with
@@ -93,7 +95,8 @@ def test_a_row_is_what_each_familys_template_writes(template):
     encoder, asked = Encoder(tokenizer), messages("", "Goal: put a hot apple in fridge.")
     row = [*encoder.chat(asked), *encoder.reply("go to fridge 1")]
     chat = [*asked, {"role": "assistant", "content": "go to fridge 1"}]
-    assert tokenizer.apply_chat_template(chat, enable_thinking=False, return_dict=False)[: len(row)] == row
+    options = {"enable_thinking": False, "return_dict": False, "strftime_now": date(2026, 1, 1).strftime}
+    assert tokenizer.apply_chat_template(chat, **options)[: len(row)] == row
     assert tokenizer.decode(encoder.end) == ENDS[template]
 
 

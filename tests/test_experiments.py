@@ -64,7 +64,7 @@ def test_every_experiment_has_rows_a_table_and_a_picture(finished):
     assert not summary.duplicated(
         ["experiment", "benchmark", "split", "backbone", "method", "metric", "protocol"]
     ).any()
-    assert set(pd.read_csv(folder / "claims.csv").query("experiment == 'ablation'").verdict) == {"unclear"}
+    assert set(pd.read_csv(folder / "claims.csv").query("experiment == 'ablation'").verdict) == {"too few seeds"}
 
 
 def test_experiments_share_their_games_and_their_bootstrap(finished):

@@ -8,6 +8,7 @@ import pytest
 from conftest import assert_refused, evoke, run
 from test_trainer import ROWS
 
+from evoke.runtime import code
 from evoke.runtime.files import EvokeError, bundled, read_json
 from evoke.settings import load_settings
 from evoke.studies.study import Study
@@ -74,6 +75,8 @@ def test_a_profile_and_a_loss_are_compared_with_evoke_over_seeds_in_one_command(
 def test_an_edit_to_a_loss_trains_again_from_the_same_data(tmp_path):
     def names(source):
         (tmp_path / "mine.py").write_text(source)
+        for cached in (code._source_file, code._definitions, code._reached):  # as in a new process
+            cached.cache_clear()
         first_round = Study("smoke", {"loss": "mine:hinge"}, tmp_path / "runs").pipeline(0).adapters()[1]
         return first_round.name, first_round.parents[1].name
 

@@ -43,7 +43,7 @@ def test_two_processes_make_the_updates_of_one(tmp_path):
     for backbone in (one, one.changed(devices=2)):
         folder = tmp_path / str(backbone.settings.devices)
         updates = Updates(backbone.settings, 0, folder, (1e-2, 0), epochs=2)
-        facts.append(train_adapter(backbone, None, 0, partial(train_ranking, episodes=data, updates=updates)))
+        facts.append(train_adapter(backbone, None, updates, partial(train_ranking, episodes=data)))
         weights.append(
             torch.cat([each.flatten() for each in load_file(folder / "adapter/adapter_model.safetensors").values()])
         )

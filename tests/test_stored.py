@@ -3,23 +3,22 @@
 import shlex
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from conftest import run
 
 from evoke.envs.alfworld.example import HOT_APPLE, holding_apple
 from evoke.method.bootstrap import train_bootstrap
-from evoke.method.pipeline import Pipeline
 from evoke.method.preferences import read_preferences
 from evoke.method.ranking import train_ranking
 from evoke.method.updates import Updates
 from evoke.model.backbone import Backbone
 from evoke.model.export import checkpoint_settings, open_player
 from evoke.model.prompt import View
-from evoke.results.migrations import stored_settings
 from evoke.results.records import copy_borrowed, read_records, write_records
 from evoke.runtime.files import EvokeError, read_json
+from evoke.runtime.stages import check_whole
 from evoke.settings import load_settings
 from evoke.studies.catalogue import redraw
 from evoke.studies.study import Study
@@ -80,23 +79,6 @@ def test_an_experiment_whose_lender_changed_is_left_out_and_loses_its_picture(tm
     assert not (folder / "fixed_budget.png").exists()
 
 
-def test_a_run_folders_stages_are_still_found_by_their_names():
-    stored = read_json(FORMAT_1 / "stages.json")
-    backbone, benchmark = SimpleNamespace(identity={"model": "m"}), SimpleNamespace(fingerprint=lambda split: split)
-    pipeline = Pipeline(stored_settings(stored["settings"]), backbone, benchmark, runs=None, seed=0)
-    assert [stage.name for stage in pipeline.adapters()] == stored["names"]
-
-
-def test_a_run_folder_and_its_records_are_used_as_they_are(tmp_path, capsys):
-    stored = shutil.copytree(RELEASED, tmp_path / "copy")
-    overrides = {"lora_rank": 1, "rounds": 1, "generated_games": 8, "generated_test_games": 2}
-    study = Study("smoke", overrides, stored / "runs", stored / "figures")
-    assert all(study.runs.path(stage).exists() for stage in study.stages(0) if stage.kind != "referee")
-    before = read_records(study.folder, "main").episodes
-    Study("smoke", overrides | {"seeds": 1}, stored / "runs", stored / "figures").publish()
-    assert [row for row in read_records(study.folder, "main").episodes if row["seed"] == 0] == before
-
-
 def test_records_that_name_retired_settings_draw_as_they_did(tmp_path):
     redraw(folder := shutil.copytree(RELEASED / "figures/smoke", tmp_path / "smoke"))
     assert (folder / "summary.csv").read_text() == (RELEASED / "figures/smoke/summary.csv").read_text()
@@ -124,3 +106,15 @@ def test_twenty_updates_have_the_losses_that_they_had(kind, tmp_path):
     )
     losses = train(backbone.with_new_adapter(0), backbone.prompt, episodes, updates)["losses"]
     assert losses == pytest.approx(read_json(RELEASED / "expected.json")[kind], abs=1e-3) and len(losses) == 20
+
+
+def test_a_new_run_in_a_stored_folder_loses_nothing_of_it(tmp_path, capsys):
+    stored = shutil.copytree(RELEASED, tmp_path / "copy")
+    overrides = {"lora_rank": 1, "rounds": 1, "generated_games": 8, "generated_test_games": 2}
+    Study("smoke", overrides, stored / "runs", stored / "figures").publish()
+    (kept,) = stored.glob("figures/smoke/replaced/*/smoke")
+    assert read_records(kept, "main") == read_records(RELEASED / "figures/smoke", "main")
+    for path in RELEASED.glob("runs/*/stage.json"):
+        check_whole(stored / "runs" / path.parent.name)
+    assert run(capsys, "export", min(RELEASED.glob("runs/rank-*")), tmp_path / "model").returncode == 0
+    assert read_json(tmp_path / "model/evoke_prompt.json")["prompt_format"] == "compact"

@@ -1,6 +1,7 @@
 """Preference data, collection and the trainers."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -151,6 +152,10 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_p
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "killed", die_at=6)
     (tmp_path / "killed/checkpoints/checkpoint-99").mkdir()  # one that was cut off
+    damaged = shutil.copytree(
+        tmp_path / "killed/checkpoints/checkpoint-2", tmp_path / "killed/checkpoints/checkpoint-98"
+    )
+    (damaged / "optimizer.pt").write_bytes((damaged / "optimizer.pt").read_bytes()[:999])
     assert train(tmp_path / "killed") == whole and len(calls) == whole_calls - 4
     assert torch.equal(adapter_weights(tmp_path / "whole"), adapter_weights(tmp_path / "killed"))
 

@@ -7,12 +7,13 @@ __all__ = ['parser', 'main']
 
 # %% ../../nbs/cli/01_arguments.ipynb #ecc41958
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
 from ctypes.util import find_library
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from . import commands
 from ..runtime.files import EvokeError
@@ -96,12 +97,25 @@ def _restart_with_tcmalloc() -> None:
         os.execve(sys.executable, sys.orig_argv, {"TCMALLOC_RELEASE_RATE": "0", **os.environ, "LD_PRELOAD": library})
 
 
+class _Unfailing(io.FileIO):
+    "Output that is dropped once its reader has gone, as after `| head`, so that the work is still finished."
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run one command, and return its exit status."
     args = parser().parse_args(arguments)
     long_runs = commands.reproduce, commands.train, commands.pretrain, commands.evaluate, commands.bench
     if arguments is None and args.run in long_runs:
         _restart_with_tcmalloc()
+    if arguments is None and args.run is not commands.play:
+        output = _Unfailing(sys.stdout.fileno(), "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(output, sys.stdout.encoding, write_through=True)
     try:
         args.run(args)
     except BrokenPipeError:  # the reader has seen enough

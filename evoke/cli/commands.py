@@ -61,6 +61,8 @@ def train(args: Namespace) -> None:
     from evoke.studies.attempts import find_method, keep_attempt, train
     from evoke.studies.study import Study
 
+    if args.name == "":
+        raise EvokeError("--name is blank")
     if args.test and not args.name:
         raise EvokeError("--test needs --name, under which its games are kept")
     method, study = find_method(args.method), Study(args.profile, _overrides(args), args.runs, args.figures)
@@ -80,13 +82,12 @@ def evaluate(args: Namespace) -> None:
     from evoke.model.export import checkpoint_settings, open_player
     from evoke.results.statistics import summarise
     from evoke.runtime.stages import RunFolder
-    from evoke.settings import load_settings
+    from evoke.settings import without_paths
     from evoke.studies.study import protocol
 
+    settings, adapter = checkpoint_settings(args.model, args.profile, _overrides(args))
     if args.url:
-        settings, adapter = load_settings(args.profile, _overrides(args) | {"model": args.model}), None
-    else:
-        settings, adapter = checkpoint_settings(args.model, args.profile, _overrides(args))
+        settings = settings.changed({"model": args.model})  # as the server knows it
     if args.out and args.out.exists():
         raise EvokeError(f"{args.out} already exists; give --out a new file")
     benchmark = open_benchmark(settings, RunFolder(args.runs))
@@ -97,8 +98,8 @@ def evaluate(args: Namespace) -> None:
     labels = {
         "experiment": "eval",
         "benchmark": benchmark.name,
-        "backbone": settings.model,
-        "method": args.model,
+        "backbone": settings.recorded()["model"],
+        "method": without_paths({"model": args.model})["model"],
         "seed": 0,
     }
     print(labels.setdefault("protocol", protocol(settings, benchmark)))
@@ -179,6 +180,8 @@ def explore(args: Namespace) -> None:
     from evoke.runtime.stages import RunFolder
     from evoke.settings import profile_name
 
+    if args.out and args.out.exists() and b"<title>The goal-flip explorer" not in args.out.read_bytes()[:500]:
+        raise EvokeError(f"{args.out} already exists, and is no explorer page; give --out a new file")
     folder, scores, episodes = args.figures / profile_name(args.profile), list[Any](), []
     for name in recorded_experiments(folder) or ["main"]:
         note, played, measured = read_records(folder, name)

@@ -20,6 +20,7 @@ from .preferences import LabelledEpisode
 from ..model.backbone import Backbone
 from ..model.policy import Policy
 from ..runtime.cluster import Job, on_workers
+from ..runtime.files import EvokeError
 from ..runtime.progress import progress
 from ..settings import Settings
 
@@ -85,4 +86,10 @@ def collect_round(collection: CollectionJob, tasks: Sequence[Task]) -> tuple[lis
             bar.update(facts[unit])
             if spent[unit] >= budget:
                 break
+    groups = [group for episode in episodes for state in episode.states for group in state.groups]
+    if settings.other_goals and settings.states_per_episode and groups and all(group.original for group in groups):
+        raise EvokeError(
+            f"no other goal was accepted in {len(episodes)} games, so the round would train Source only: "
+            "mend the annotator or the environment's goals, or set other_goals = 0"
+        )
     return episodes, dict(spent)

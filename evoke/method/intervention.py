@@ -7,7 +7,7 @@ __all__ = ['Intervention']
 
 # %% ../../nbs/method/05_intervention.ipynb #327a8e50
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from ..benchmark import Annotator, Labels, execute
@@ -33,11 +33,29 @@ class Intervention:
     def ranked_groups(self, moment: Moment, own_action: str | None) -> list[Group]:
         "A group for the original goal and for each other. `own_action` is what the policy did here, if it was asked."
         goals = [self.original, *self._other_goals(moment)]
-        outcomes = execute(moment, self._written(moment, goals, own_action))  # once, for all goals: equation 1
+        written = self._written(moment, goals, own_action)
+        outcomes = execute(moment, [action for _, action in written])  # once, for all goals: equation 1
         verdicts = {goal: self.annotator.label(moment, goal, outcomes) for goal in goals}
         verdicts = {goal: labels for goal, labels in verdicts.items() if labels.positives}
         competitors = self._competitors(moment, verdicts, own_action)
-        return [self._group(goal, labels, competitors[goal]) for goal, labels in verdicts.items()]
+        groups = [self._group(goal, labels, competitors[goal]) for goal, labels in verdicts.items()]
+        if self.original in verdicts and len(goals) > 1 and (written or self.settings.competitors == "heuristic"):
+            own = [action for goal, action in written if goal == self.original]
+            groups[0].alone = self._alone(moment, verdicts[self.original], own, own_action)
+        return groups
+
+    def _alone(self, moment: Moment, labels: Labels, written: list[str], own_action: str | None) -> Group | None:
+        "The original goal's group with nothing that it owes to other goals, for the variants that have none."
+        allowed = {*moment.actions, *written}
+        positives, competitors = (
+            tuple(a for a in side if a in allowed) for side in (labels.positives, labels.competitors)
+        )
+        if not positives:
+            return None
+        labels, apart = Labels(positives, competitors, labels.stage), replace(self, rng=Random(moment.observation))
+        return self._group(
+            self.original, labels, apart._competitors(moment, {self.original: labels}, own_action)[self.original]
+        )
 
     def plain_groups(self, moment: Moment, own_action: str | None, labels: Labels) -> list[Group]:
         "For a step that is not ranked: the original goal alone."
@@ -60,12 +78,14 @@ class Intervention:
         outcome = moment.after(action := self._act(self.policy, moment, goal))
         return outcome.history[-1].legal and not self.annotator.label(moment, goal, {action: outcome}).competitors
 
-    def _written(self, moment: Moment, goals: Sequence[Goal], own_action: str | None) -> list[str]:
+    def _written(self, moment: Moment, goals: Sequence[Goal], own_action: str | None) -> list[tuple[Goal, str]]:
+        "Candidates for an action's slot, each with the goal that it was written for."
         if not any(SLOT in action for action in moment.actions):
             return []
         sampler = self.policy.sampling(self.rng.getrandbits(32))
-        suggested = [action for goal in goals for action in self.annotator.suggest(moment, goal)]
-        return [*suggested, *filter(None, [own_action, *(self._act(sampler, moment, goal) for goal in goals)])]
+        written = [(goal, action) for goal in goals for action in self.annotator.suggest(moment, goal)]
+        written += [(self.original, own_action or ""), *((goal, self._act(sampler, moment, goal)) for goal in goals)]
+        return [(goal, action) for goal, action in written if action]
 
     def _competitors(
         self, moment: Moment, verdicts: Mapping[Goal, Labels], own_action: str | None

@@ -8,7 +8,6 @@ __all__ = ['DIVERGED', 'load_loss', 'Objective']
 # %% ../../nbs/method/08_objective.ipynb #47ef19e6
 import inspect
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
@@ -51,6 +50,7 @@ class Objective:
     lam: float
     score: str
     loss: str
+    imitation: str
     imitation_weight: float
     prediction_weight: float
 
@@ -60,9 +60,14 @@ class Objective:
         return cls(**{field.name: getattr(source, field.name) for field in fields(cls)})
 
     @cached_property
-    def own_loss(self) -> Callable[[Tensor, Tensor], Tensor] | None:
+    def own_loss(self) -> partial[Tensor] | None:
         "The user's loss, if one is named."
         return load_loss(self.loss, self.tau, self.lam) if self.loss else None
+
+    @property
+    def uses(self) -> tuple[Any, ...]:
+        "The user's code, for a stage's name."
+        return (self.own_loss.func,) if self.own_loss else ()
 
     def __call__(self, model: Any, pack: Pack) -> dict[str, Tensor]:
         "The pack's `loss`, and the other figures for each group that has them."
@@ -87,7 +92,8 @@ class Objective:
 
     def _figures(self, totals: Tensor, scores: Tensor, count: int) -> dict[str, Tensor]:
         "A row is a group, with its `count` positives first."
-        imitation, positives, competitors = imitation_loss(totals[:, :count]), scores[:, :count], scores[:, count:]
+        positives, competitors = scores[:, :count], scores[:, count:]
+        imitation = -totals[:, :count].mean(1) if self.imitation == "each" else imitation_loss(totals[:, :count])
         figures = {"loss": self.imitation_weight * imitation, "imitation_loss": imitation}
         if not competitors.numel():
             return figures

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .objective import Objective
 from .packs import Pack
-from .pipeline import loss_inputs
 from .preferences import read_preferences
 from .ranking import rank_packs, train_ranking
 from .rows import Row, RowPacker
@@ -20,7 +20,7 @@ from ..model.backbone import Backbone
 from ..runtime.files import EvokeError, file_digest
 from ..runtime.lines import Record, read_lines
 from ..runtime.stages import Stage
-from ..settings import PromptSettings, UpdateSettings
+from ..settings import LossSettings, PromptSettings, UpdateSettings
 
 # %% ../../nbs/method/19_own_data.ipynb #9563841a
 class _Line(Record):
@@ -43,12 +43,10 @@ def ranked_file(path: Path, backbone: Backbone, seed: int) -> Stage:
     def build(folder: Path) -> dict[str, Any]:
         updates = Updates(settings, seed, folder, rates, epochs)
         if first.states is None:
-            return train_adapter(backbone, None, seed, partial(_rank_rows, path=path, updates=updates))
-        return train_adapter(
-            backbone, None, seed, partial(train_ranking, episodes=read_preferences(path), updates=updates)
-        )
+            return train_adapter(backbone, None, updates, partial(_rank_rows, path=path))
+        return train_adapter(backbone, None, updates, partial(train_ranking, episodes=read_preferences(path)))
 
-    inputs = settings.part(PromptSettings, UpdateSettings) | loss_inputs(settings) | backbone.identity
+    inputs = settings.part(PromptSettings, UpdateSettings, LossSettings) | backbone.identity
     inputs |= {"data": file_digest(path), "seed": seed, "rates": rates, "epochs": epochs}
     inputs |= {"prediction_weight": settings.prediction_weight}
-    return Stage("rank", f"rank {path.name}", inputs, build)
+    return Stage("rank", f"rank {path.name}", inputs, build, uses=Objective.of(settings).uses)

@@ -42,6 +42,7 @@ class Group(BaseModel):
     stage: str
     positives: Annotated[Actions, Field(min_length=1)]
     competitors: Actions = ()
+    alone: "Group | None" = None  # the original goal's group as it would be with no other goal, if that differs
 
     @model_validator(mode="after")
     def _sides_differ(self) -> "Group":
@@ -108,7 +109,7 @@ class LabelledEpisode(BaseModel):
 # %% ../../nbs/method/02_preferences.ipynb #777229d0
 def write_preferences(path: Path, episodes: Iterable[LabelledEpisode]) -> None:
     "Write a `preferences.jsonl`, whole or not at all."
-    write_atomically(path, "".join(episode.model_dump_json() + "\n" for episode in episodes).encode())
+    write_atomically(path, "".join(episode.model_dump_json(exclude_none=True) + "\n" for episode in episodes).encode())
 
 
 def read_preferences(path: Path) -> list[LabelledEpisode]:

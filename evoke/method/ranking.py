@@ -8,6 +8,7 @@ __all__ = ['rank_packs', 'train_ranking']
 # %% ../../nbs/method/10_ranking.ipynb #ff453ef1
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import cycle, islice
 from typing import Any
 
 from .objective import Objective
@@ -29,12 +30,27 @@ def rank_packs(
     return {"tokens": count_tokens(packs) * updates.epochs} | updates.fit(trainer)
 
 
-def train_ranking(model: Any, prompt: Prompt, episodes: Sequence[LabelledEpisode], updates: Updates) -> dict[str, Any]:
-    "Step 6. With no imitation term, a group that has no competitor has no loss: it is dropped, and counted."
-    need_competitors = not updates.settings.imitation_weight
-    packs = [pack for each in episodes for pack in pack_episode(each, prompt, updates.settings, need_competitors)]
+def train_ranking(
+    model: Any,
+    prompt: Prompt,
+    episodes: Sequence[LabelledEpisode],
+    updates: Updates,
+    as_many_as: Sequence[LabelledEpisode] = (),
+) -> dict[str, Any]:
+    """Step 6. With no imitation term, a group that has no competitor has no loss: it is dropped, and counted.
+
+    Given `as_many_as`, the packs are repeated until there are as many updates as those episodes would make.
+    """
+
+    def packed(some: Sequence[LabelledEpisode]) -> list[Pack]:
+        need_competitors = not updates.settings.imitation_weight
+        return [pack for episode in some for pack in pack_episode(episode, prompt, updates.settings, need_competitors)]
+
+    packs = packed(episodes)
     if not packs:
         raise EvokeError("there is no group to train on: raise round_games, states_per_episode or imitation_weight")
     kept = sum(len(pack.groups) for pack in packs)
     dropped = sum(len(state.groups) for episode in episodes for state in episode.states) - kept
+    if as_many_as:
+        packs = list(islice(cycle(packs), len(packed(as_many_as))))
     return {"groups": kept, "dropped_groups": dropped} | rank_packs(model, prompt, packs, updates)

@@ -8,17 +8,12 @@ __all__ = ['Selection']
 # %% ../../nbs/method/15_selection.ipynb #789179ce
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import cycle
 from random import Random
 from typing import Any, Literal
 
 from .preferences import Group, LabelledEpisode, LabelledState
 
 # %% ../../nbs/method/15_selection.ipynb #29198055
-def _count_groups(episode: LabelledEpisode) -> int:
-    return sum(len(state.groups) for state in episode.states)
-
-
 @dataclass(frozen=True)
 class Selection:
     "Which of EVOKE's data a variant trains on. By default, all."
@@ -26,7 +21,7 @@ class Selection:
     ranking: bool = True  # or else the positives are imitated
     share: float = 1  # of the labelled states
     goals: Literal["all", "original", "half"] = "all"
-    replay: bool = False
+    replay: bool = False  # the trainer then repeats what is left
     noise: float = 0
 
     @property
@@ -35,16 +30,9 @@ class Selection:
         return {} if self == Selection() else {"selection": asdict(self)}
 
     def __call__(self, episodes: Sequence[LabelledEpisode], seed: int) -> list[LabelledEpisode]:
-        if not self.inputs:
+        if type(self) is Selection and not self.inputs:
             return list(episodes)
-        chosen = [each for episode in episodes if (each := self._episode(episode, seed)).states]
-        missing = sum(map(_count_groups, episodes)) - sum(map(_count_groups, chosen)) if self.replay else 0
-        for again in cycle(chosen[:]):
-            if missing <= 0:
-                break
-            chosen.append(again)
-            missing -= _count_groups(again)
-        return chosen
+        return [each for episode in episodes if (each := self._episode(episode, seed)).states]
 
     def _episode(self, episode: LabelledEpisode, seed: int) -> LabelledEpisode:
         states = []
@@ -61,7 +49,7 @@ class Selection:
         own, others = ([group for group in state.groups if group.original == wanted] for wanted in (True, False))
         if self.goals == "half" and own and others and rng.random() < 0.5:
             return [rng.choice(others)]
-        return state.groups if self.goals == "all" else own
+        return state.groups if self.goals == "all" else [group.alone or group for group in own]
 
     def _labels(self, group: Group, rng: Random) -> list[Group]:
         "The group as it is trained on, unless noise leaves it with no positive."

@@ -40,6 +40,7 @@ class RankingConfig(TrainingArguments):
     score: str = "mean"  # or "fork"
     loss: str = ""  # your own, as module:name
     imitation_weight: float = 0.0
+    imitation: str = "total"  # or "each"
     prediction_weight: float = 0.0  # only the packs of the world-model baseline hold anything to predict
     logging_steps: float = 10
     dataloader_pin_memory: bool = False

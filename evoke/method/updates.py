@@ -15,19 +15,22 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, cast
+from zipfile import ZipFile
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from .objective import DIVERGED
 from .trainer import FIGURES
+from ..model.adapters import write_note
 from ..model.backbone import Backbone
 from ..runtime.devices import on_devices
-from ..runtime.files import EvokeError, read_json
+from ..runtime.files import EvokeError, read_object
 from ..runtime.progress import progress
-from ..settings import Settings
+from ..settings import PromptSettings, Settings
 
 # %% ../../nbs/method/17_updates.ipynb #5da6c3b0
 class _Watcher(TrainerCallback):
@@ -47,12 +50,15 @@ class _Watcher(TrainerCallback):
 
 
 def _last_checkpoint(folder: Path) -> str | None:
-    "The trainer writes its state last, so a checkpoint that a kill cut off has none."
-    steps = {}
-    for state in folder.glob("checkpoint-*/trainer_state.json"):
-        with suppress(EvokeError):
-            steps[read_json(state)["global_step"]] = str(state.parent)
-    return steps[max(steps)] if steps else None
+    "The latest that is whole. One that a kill cut off, or that was damaged since, is passed over."
+    for checkpoint in sorted(folder.glob("checkpoint-*"), key=lambda path: -int(path.name.partition("-")[2])):
+        with suppress(Exception):  # each library has its own words for a bad file
+            read_object(checkpoint / "trainer_state.json", "global_step")
+            load_file(checkpoint / "adapter_model.safetensors")
+            names = ("optimizer.pt", "scheduler.pt", *(path.name for path in checkpoint.glob("*.pth")))
+            if not any(ZipFile(checkpoint / name).testzip() for name in names):
+                return str(checkpoint)
+    return None
 
 # %% ../../nbs/method/17_updates.ipynb #abc4cac5
 @dataclass(frozen=True)
@@ -118,14 +124,18 @@ class Updates:
         return {"updates": count, "losses": curves.pop("loss")} | {name: c for name, c in curves.items() if c}
 
 # %% ../../nbs/method/17_updates.ipynb #1002575c
-Training = Callable[..., dict[str, Any]]  # called with `model` and `prompt`
+Training = Callable[..., dict[str, Any]]  # called with `model`, `prompt` and `updates`
 
 
-def _train_here(backbone: Backbone, start: Path | None, seed: int, training: Training) -> dict[str, Any]:
-    model = backbone.with_adapter(start) if start else backbone.with_new_adapter(seed)
-    return training(model=model, prompt=backbone.prompt)
+def _train_here(backbone: Backbone, start: Path | None, updates: Updates, training: Training) -> dict[str, Any]:
+    model = backbone.with_adapter(start) if start else backbone.with_new_adapter(updates.seed)
+    return training(model=model, prompt=backbone.prompt, updates=updates)
 
 
-def train_adapter(backbone: Backbone, start: Path | None, seed: int, training: Training) -> dict[str, Any]:
+def train_adapter(backbone: Backbone, start: Path | None, updates: Updates, training: Training) -> dict[str, Any]:
     "Run `training` on the adapter at `start`, or on a new one, and return its facts."
-    return on_devices(partial(_train_here, backbone, start, seed, training), backbone.settings.devices, backbone.device)
+    settings = backbone.settings
+    facts = on_devices(partial(_train_here, backbone, start, updates, training), settings.devices, backbone.device)
+    needs = settings.model_dump(include={"model", "weights", "benchmark", *PromptSettings.model_fields})
+    write_note(updates.folder / "adapter", needs | {"model_revision": backbone.revision})
+    return facts

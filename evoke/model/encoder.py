@@ -8,6 +8,7 @@ __all__ = ['Messages', 'TURN', 'messages', 'Encoder']
 # %% ../../nbs/model/01_encoder.ipynb #e72abd80
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
@@ -20,6 +21,7 @@ from ..runtime.files import EvokeError
 # %% ../../nbs/model/01_encoder.ipynb #13252a47
 Messages = Sequence[Mapping[str, str]]
 TURN = "\nAction: "
+_TODAY = date(2026, 1, 1)  # some templates write the date, and a prompt must not change overnight
 _FENCE, _QUESTION, _REPLY = uuid4().hex, [{"role": "user", "content": "Goal: look."}], "go to desk 1"
 
 
@@ -58,7 +60,7 @@ class Encoder:
             raise EvokeError(f"model {self.name} has no chat template")
         options = {"tokenize": False, "add_generation_prompt": asks, "enable_thinking": False}
         try:
-            return self.tokenizer.apply_chat_template(conversation, **options)
+            return self.tokenizer.apply_chat_template(conversation, strftime_now=_TODAY.strftime, **options)
         except TemplateError as error:
             hint = "; try an empty system_message" if conversation[0]["role"] == "system" else ""
             raise EvokeError(f"the chat template of model {self.name} says: {error}{hint}") from error

@@ -49,8 +49,8 @@ def render(view: View, settings: PromptSettings) -> str:
     if settings.prompt_format == "terse":
         history = "\n".join(_terse_lines(view))
     else:
-        turns = "".join(f"\nAction: {turn.action}\nObservation: {turn.observation}" for turn in view.history)
-        history = f"Observation: {view.opening}{turns}"
+        turns = "".join(f"\nAction: {turn.action}\nObservation: {turn.observation.rstrip()}" for turn in view.history)
+        history = f"Observation: {view.opening.rstrip()}{turns}"
     if settings.action_list == "verbs":
         listed: Sequence[str] = list(dict.fromkeys(map(verb, view.local_actions)))
     else:

@@ -7,6 +7,7 @@ __all__ = ['T', 'Question', 'Server', 'InProcess', 'Chat']
 
 # %% ../../nbs/model/09_served.ipynb #dc1d52c1
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -18,7 +19,7 @@ import torch
 from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 
-from .backbone import Backbone
+from .backbone import annotator_backbone, annotator_identity
 from .encoder import messages
 from ..runtime.files import EvokeError, digest, read_json, write_json
 from ..settings import Settings, is_plain_address
@@ -36,6 +37,9 @@ class Question(NamedTuple):
     schema: dict[str, Any] | None = None  # the JSON schema that the reply must follow
 
 
+_THINKING_TOKENS = 8192
+
+
 class Server:
     "An OpenAI-compatible server."
 
@@ -43,6 +47,7 @@ class Server:
         if not is_plain_address(url):
             raise EvokeError("the server's URL is not a plain http(s) address; a key goes in EVOKE_API_KEY")
         self.url, self.model, self.requests = url, model, settings.requests
+        self._rejected: frozenset[str] = frozenset()
         self._key = os.environ.get("EVOKE_API_KEY", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise EvokeError("EVOKE_API_KEY holds a character that no key has")
@@ -55,25 +60,44 @@ class Server:
         )
 
     def reply(self, question: Question) -> str:
-        form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": question.schema, "strict": True}}
-        options: dict[str, Any] = {"response_format": form} if question.schema else {}
-        conversation = messages(question.system, question.message)
-        if "qwen3" in self.model.lower():
-            options["extra_body"] = {"chat_template_kwargs": {"enable_thinking": False}}
+        "The model's reply. Anything short of one is an error, and never an empty action."
         try:
-            answer = self._client.chat.completions.create(
-                model=self.model, messages=conversation, temperature=0, max_tokens=question.max_tokens, **options
-            )
+            answer, cap = self._complete(question)
             (choice,) = answer.choices
             text, ending = choice.message.content, choice.finish_reason
         except (openai.OpenAIError, ValueError, TypeError, AttributeError) as error:
             raise self._failure(f"{type(error).__name__}: {error}") from None  # the cause may quote the key
         # Running into our own cap is the model's doing. Any other early end is the server's.
-        if ending == "length" and answer.usage and answer.usage.completion_tokens < question.max_tokens:
+        if ending == "length" and answer.usage and answer.usage.completion_tokens < cap:
             raise self._failure("the reply was cut short, probably by the server's context size")
+        if ending == "length" and not (text or "").strip():
+            raise self._failure("the model spent its tokens and wrote no reply; turn its thinking off at the server")
         if ending not in ("stop", "length") or not isinstance(text, str):
             raise self._failure(f"the reply is not whole (finish_reason {ending})")
         return self._hidden(text)
+
+    def _complete(self, question: Question) -> tuple[Any, int]:
+        "Ask for plain greedy decoding, less the parameters that this server has said it does not know."
+        # A server may fill what is not sent from the model's own defaults.
+        options: dict[str, Any] = {"repetition_penalty": 1.0, "chat_template_kwargs": {"enable_thinking": False}}
+        options |= {"max_tokens": question.max_tokens, "temperature": 0}
+        optional = set(options) if question.schema else set(options) - {"temperature"}  # a policy must be greedy
+        options = {name: value for name, value in options.items() if name not in self._rejected & optional}
+        if "max_tokens" not in options:  # a reasoning model, whose thoughts count too
+            options["max_completion_tokens"] = question.max_tokens + _THINKING_TOKENS
+        if question.schema:
+            schema = {"name": "reply", "schema": question.schema, "strict": True}
+            options["response_format"] = {"type": "json_schema", "json_schema": schema}
+        try:
+            asked = messages(question.system, question.message)
+            answer = self._client.chat.completions.create(model=self.model, messages=asked, extra_body=options)
+            return answer, options.get("max_tokens") or options["max_completion_tokens"]
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            unknown = re.search(r"(?i)unsupported|unknown|unrecognized|unexpected|not permitted", str(error))
+            if not unknown or not (named := {name for name in optional & options.keys() if name in str(error)}):
+                raise
+            self._rejected |= named
+            return self._complete(question)
 
     def _hidden(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) > 7 else text
@@ -96,7 +120,7 @@ class InProcess:
     @cached_property
     def _parts(self) -> tuple[Any, Any, Any]:
         "Loaded at the first question that the cache cannot answer."
-        backbone = Backbone(self.settings.changed({"model": self.settings.annotator_model}))
+        backbone = annotator_backbone(self.settings)
         model, prompt = backbone.load_plain(over_all_gpus=True).eval(), backbone.prompt
         return model, prompt, from_tokenizer(prompt.tokenizer, eos_token=prompt.end)
 
@@ -131,7 +155,7 @@ class Chat:
     def __init__(self, settings: Settings, folder: Path) -> None:
         url, model = settings.annotator_url, settings.annotator_model
         self.source = Server(url, model, settings) if url else InProcess(settings)
-        self.folder, self.identity = folder, [model, "served" if url else settings.weights]
+        self.folder, self.identity = folder, annotator_identity(settings)
 
     def _path(self, question: Question) -> Path:
         key = digest([self.identity, question])

@@ -13,6 +13,7 @@ from random import Random
 
 from ..benchmark import Teacher
 from ..environment import SLOT, Moment, Task, quotes
+from ..runtime.progress import progress
 
 # %% ../../nbs/own/02_checks.ipynb #3dbfd191
 def _faults_of_a_walk(task: Task) -> Iterator[str]:
@@ -54,7 +55,7 @@ def task_faults(task: Task, teacher: Teacher) -> list[str]:
         return [f"its world, state and goal must be hashable ({error}); use tuples and frozen dataclasses"]
     if first.meets(task.goal):
         return [f"the goal {task.goal.text!r} is met at the start"]
-    return [] if teacher.demonstrate(task) else [f"the goal {task.goal.text!r} cannot be reached"]
+    return [] if teacher.demonstrate(task) else [f"the goal {task.goal.text!r} cannot be reached by its teacher"]
 
 
 def faults(splits: Mapping[str, Sequence[Task]], teacher: Teacher, most: int = 200) -> list[str]:
@@ -62,7 +63,9 @@ def faults(splits: Mapping[str, Sequence[Task]], teacher: Teacher, most: int = 2
     found = [f"there is no {split} task" for split in ("train", "test") if not splits[split]]
     names = Counter(task.name for tasks in splits.values() for task in tasks)
     found += [f"{count} tasks are named {name!r}" for name, count in names.items() if count > 1]
-    for tasks in splits.values():
-        for task in Random(0).sample(list(tasks), min(most, len(tasks))):
+    chosen = [task for tasks in splits.values() for task in Random(0).sample(list(tasks), min(most, len(tasks)))]
+    with progress(len(chosen), "task") as bar:
+        for task in chosen:
             found += [f"task {task.name}: {fault}" for fault in task_faults(task, teacher)]
+            bar.update()
     return found

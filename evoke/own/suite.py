@@ -13,7 +13,7 @@ from ..environment import Moment, Task
 from .checks import faults
 from .worlds import World
 from ..runtime.files import EvokeError, digest
-from ..runtime.imports import import_named, source_digest
+from ..runtime.imports import import_named
 from ..settings import Settings
 
 # %% ../../nbs/own/03_suite.ipynb #34725840
@@ -34,7 +34,7 @@ class OwnBenchmark(Benchmark):
         world = find_world(settings.benchmark)
         self.name, self.data, self._teacher = world.__name__.lower(), settings.benchmark, world.teacher()
         self.splits = {split: list(world.tasks(split)) for split in ("train", "validation", "test")}
-        self._source = source_digest(world)
+        self._world = world
         if found := faults(self.splits, self._teacher):
             more = f" (and {len(found) - 1} more)" if found[1:] else ""
             raise EvokeError(f"environment {settings.benchmark}: {found[0]}{more}")
@@ -43,6 +43,10 @@ class OwnBenchmark(Benchmark):
     def teacher(self) -> Teacher:
         return self._teacher
 
+    @property
+    def classes(self) -> tuple[type, ...]:
+        return type(self), self._world, type(self._teacher)
+
     def content(self, task: Task) -> str:
         first = Moment.first(task.env)
-        return digest([self._source, task.goal.text, first.opening, list(first.actions)])
+        return digest([task.goal.text, first.opening, list(first.actions)])

@@ -8,6 +8,7 @@ __all__ = ['PEAK_RATE', 'WALKS_PER_UPDATE', 'new_model', 'Reader', 'rate_at', 'p
 # %% ../../nbs/pocket/04_pretraining.ipynb #1abb54d6
 import io
 from pathlib import Path
+from pickle import UnpicklingError
 from statistics import fmean
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..model.packing import Tree, packed_scores
 from .corpus import Corpus
 from .muon import Muon
 from .vocabulary import build_tokenizer
-from ..runtime.files import write_atomically
+from ..runtime.files import EvokeError, write_atomically
 from ..runtime.progress import progress
 
 # %% ../../nbs/pocket/04_pretraining.ipynb #462ec44e
@@ -79,7 +80,10 @@ class Reader:
 
     def restore(self, path: Path) -> None:
         "Go on from what `save` wrote."
-        weights, states, self.tokens, self.losses = torch.load(path, map_location="cpu")
+        try:
+            weights, states, self.tokens, self.losses = torch.load(path, map_location="cpu")
+        except (RuntimeError, EOFError, OSError, UnpicklingError) as error:
+            raise EvokeError(f"{path} is damaged; move it away to start again") from error
         for name, weight in weights.items():
             self.weights[name].copy_(weight)
         for optimiser, state in zip(self.optimisers, states, strict=True):

@@ -37,6 +37,8 @@ def verdict(parts: pd.DataFrame, sign: int) -> str:
     "Whether a claim holds, from the intervals of its parts."
     if parts.empty:
         return "not run"
+    if parts.seeds.min() < 3:
+        return "too few seeds"
     ends = sign * parts[["ci_low", "ci_high"]]
     if (ends.min(axis=1) > 0).all():
         return "holds"

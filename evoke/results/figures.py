@@ -6,6 +6,7 @@
 __all__ = ['save_csv', 'Report', 'draw']
 
 # %% ../../nbs/results/08_figures.ipynb #b301c5b9
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from io import BytesIO
@@ -42,6 +43,7 @@ def _save_table(table: pd.DataFrame, path: Path, caption: str) -> None:
     latex = shown.to_latex(
         index=False, float_format="%g", escape=True, caption=caption.translate(str.maketrans(_LATEX))
     )
+    latex = re.sub(r"(?m)^(?=[\[*])", "{}", latex)  # or it would be read as an option of the line before
     write_atomically(path.with_suffix(".tex"), latex.encode())
 
 
@@ -78,8 +80,9 @@ class Report:
 def _caption(rows: pd.DataFrame, evidence: Evidence, report: Report) -> str:
     command = report.command.format(name=report.name, seeds=",".join(map(str, evidence.note["seeds"])))
     ours = f"{min(rows.backbone, key=len)}; {min(rows.protocol, key=len)}; {rows.seeds.max()} training seed(s)"
+    over = "games and seeds" if rows.seeds.max() > 1 else "games alone"
     command += f" --profile {evidence.note['profile']}"
-    return f"evoke {command}. Ours: {ours}; 95% intervals over games. {rows.note.iloc[0]}".strip()
+    return f"evoke {command}. Ours: {ours}; 95% intervals over {over}. {rows.note.iloc[0]}".strip()
 
 
 def _draw_experiment(folder: Path, evidence: Evidence, reports: Mapping[str, Report]) -> pd.DataFrame:
@@ -117,7 +120,7 @@ def draw(folder: Path, reports: Mapping[str, Report], only: str | None = None) -
     _save_table(
         claims_table(summary, {name: report.claims for name, report in reports.items()}),
         folder / "claims",
-        "The paper's claims. Differences are paired, with 95% intervals over games.",
+        "The paper's claims. Differences are paired, with 95% intervals over games and seeds.",
     )
     _save_figure(paradigms(), folder / "paradigms")
     _save_figure(training_loop(), folder / "training_loop")

@@ -79,11 +79,7 @@ def execution_rows(episodes: pd.DataFrame) -> Iterator[Row]:
         yield labels | {"metric": "success_within_20_steps"} | estimate([own["early"]])
         yield labels | {"metric": "invalid_per_game"} | estimate([own["illegal_actions"]], scale=1)
         if wins := int(methods[name].won.sum()):
-            yield (
-                labels
-                | {"metric": "revisits_per_win"}
-                | estimate_ratio(own["revisits"].to_frame(0), own["won"].to_frame(0), wins, 1)
-            )
+            yield (labels | {"metric": "revisits_per_win"} | estimate_ratio([own["revisits"]], [own["won"]], wins, 1))
         if name == "EVOKE":
             continue
         for metric, column, scale in (
@@ -93,9 +89,12 @@ def execution_rows(episodes: pd.DataFrame) -> Iterator[Row]:
             paired = estimate([ours[column] - own[column]], scale)
             yield labels | {"method": "EVOKE", "metric": f"{metric}_{gain_over(name)}"} | paired
         if name != "Bootstrap" and everyone_won.any():
-            steps, saved = (each[everyone_won].to_frame(0) for each in (own["steps"], own["steps"] - ours["steps"]))
-            yield labels | {"metric": "steps_saved_by_evoke_pct"} | estimate_ratio(saved, steps, len(steps))
-            paired = estimate([(ours["revisits"] - own["revisits"])[everyone_won]], scale=1)
+            steps, saved = (each[everyone_won] for each in (own["steps"], own["steps"] - ours["steps"]))
+            yield labels | {"metric": "steps_saved_by_evoke_pct"} | estimate_ratio([saved], [steps], len(steps))
+        if name != "Bootstrap" and wins and methods["EVOKE"].won.any():
+            # The mean of twice one ratio and minus twice the other is their difference.
+            tops, bottoms = [2 * ours["revisits"], -2 * own["revisits"]], [ours["won"], own["won"]]
+            paired = estimate_ratio(tops, bottoms, len(own["won"]), scale=1)
             yield labels | {"method": "EVOKE", "metric": f"revisits_per_win_{gain_over(name)}"} | paired
 
 # %% ../../nbs/results/03_summaries.ipynb #aede4fe7
@@ -113,7 +112,7 @@ def elicitation_rows(episodes: pd.DataFrame) -> Iterator[Row]:
         labels, gain = labels_of(methods["EVOKE"]), games["EVOKE"] - games["Source only"]
         yield labels | {"metric": "gain_change"} | estimate([gain - real])
         if clearly_gains:
-            yield labels | {"metric": "gain_left_pct"} | estimate_ratio(gain.to_frame(0), real.to_frame(0), len(real))
+            yield labels | {"metric": "gain_left_pct"} | estimate_ratio([gain], [real], len(real))
 
 # %% ../../nbs/results/03_summaries.ipynb #97b62dce
 def _paired(methods: Mapping[str, pd.DataFrame], lead: str, column: str) -> Iterator[tuple[str, pd.Series]]:
@@ -127,15 +126,13 @@ def goal_pair_rows(rows: pd.DataFrame) -> Iterator[Row]:
     "Joint accuracy and habitual errors, with EVOKE's paired leads."
     methods = dict(list(rows.groupby("method", sort=False)))
     first = next(iter(methods.values()))
-    yield (
-        labels_of(first) | {"method": "Chance", "metric": "joint_accuracy"} | estimate_by_game(first.chance, first.task)
-    )
+    yield (labels_of(first) | {"method": "Chance", "metric": "joint_accuracy"} | estimate_by_game(first.chance, first))
     for metric in ("joint_accuracy", "habitual_errors"):
         for own in methods.values():
-            yield labels_of(own) | {"metric": metric} | estimate_by_game(own[metric], own.task)
+            yield labels_of(own) | {"metric": metric} | estimate_by_game(own[metric], own)
         for gain, values in _paired(methods, "EVOKE", metric):
             own = methods["EVOKE"]
-            yield labels_of(own) | {"metric": f"{metric}_{gain}"} | estimate_by_game(values, own.task)
+            yield labels_of(own) | {"metric": f"{metric}_{gain}"} | estimate_by_game(values, own)
 
 
 def probe_rows(rows: pd.DataFrame) -> Iterator[Row]:
@@ -144,20 +141,20 @@ def probe_rows(rows: pd.DataFrame) -> Iterator[Row]:
         for subset, table in {"": whole, "hard_": whole[whole.hard.astype(bool)]}.items():
             methods, metric = dict(list(table.groupby("method", sort=False))), f"{subset}accuracy_{consequence}"
             for own in methods.values():
-                yield labels_of(own) | {"metric": metric} | estimate_by_game(own.right, own.task, own.truth)
+                yield labels_of(own) | {"metric": metric} | estimate_by_game(own.right, own, own.truth)
             for gain, values in _paired(methods, "Backbone", "right"):
                 own = methods["Backbone"]
-                yield labels_of(own) | {"metric": f"{metric}_{gain}"} | estimate_by_game(values, own.task, own.truth)
+                yield labels_of(own) | {"metric": f"{metric}_{gain}"} | estimate_by_game(values, own, own.truth)
 
 
 def _audit_rows(rows: pd.DataFrame) -> Iterator[Row]:
     agrees, labels = rows.oracle == rows.annotator, labels_of(rows)
-    yield labels | {"metric": "balanced_agreement"} | estimate_by_game(agrees, rows.task, rows.oracle)
+    yield labels | {"metric": "balanced_agreement"} | estimate_by_game(agrees, rows, rows.oracle)
     for side, own in rows.groupby("oracle"):
-        yield labels | {"metric": f"agreement_on_{side}s"} | estimate_by_game(agrees[own.index], own.task)
-    yield labels | {"metric": "discarded"} | estimate_by_game(rows.annotator == "discarded", rows.task)
+        yield labels | {"metric": f"agreement_on_{side}s"} | estimate_by_game(agrees[own.index], own)
+    yield labels | {"metric": "discarded"} | estimate_by_game(rows.annotator == "discarded", rows)
     decisions = rows.drop_duplicates(["seed", "decision"])
-    yield labels | {"metric": "malformed_decisions"} | estimate_by_game(decisions.malformed, decisions.task)
+    yield labels | {"metric": "malformed_decisions"} | estimate_by_game(decisions.malformed, decisions)
 
 
 def _cost_rows(rows: pd.DataFrame) -> Iterator[Row]:

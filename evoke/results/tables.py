@@ -59,7 +59,19 @@ def with_conditions(rows: pd.DataFrame) -> pd.DataFrame:
 
 def long_table(rows: pd.DataFrame, *more_columns: str) -> pd.DataFrame:
     "Every figure of an experiment, and then the paper's."
-    columns = ["source", "backbone", "method", "metric", "value", "ci_low", "ci_high", "n", "seeds", "protocol"]
+    columns = [
+        "source",
+        "split",
+        "backbone",
+        "method",
+        "metric",
+        "value",
+        "ci_low",
+        "ci_high",
+        "n",
+        "seeds",
+        "protocol",
+    ]
     return (
         _with_the_papers(rows)[[*columns, *more_columns]]
         .astype({"n": "Int64", "seeds": "Int64"})
@@ -78,10 +90,11 @@ def attempts_table(evidence: Evidence) -> pd.DataFrame:
     games = {name: by_game(own) for name, own in validation.groupby("method", sort=False)}
     rows = []
     for name, own in games.items():
-        attempt, best = (
-            evidence.note["attempts"][name],
-            max((g for g in games.values() if g.index.equals(own.index)), key=pd.Series.mean),
-        )
+        attempt = evidence.note["attempts"][name]
+        alike = [
+            other for other in games.values() if other.index.equals(own.index) and other.columns.equals(own.columns)
+        ]
+        best = max(alike, key=lambda other: other.to_numpy().mean())
         row = {"attempt": name, "changes": _changes(attempt, evidence.note["settings"])}
         row |= {"success" if key == "value" else key: figure for key, figure in estimate([own]).items()}
         row |= {f"behind_{key}".removesuffix("_value"): f for key, f in estimate([best - own]).items() if key != "n"}

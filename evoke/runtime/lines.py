@@ -7,6 +7,9 @@ __all__ = ['Shape', 'Record', 'first_problem', 'reading', 'read_lines', 'find_fi
 
 # %% ../../nbs/runtime/02_lines.ipynb #52cddf05
 import gzip
+import io
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,12 +42,28 @@ def first_problem(error: ValidationError) -> str:
 
 
 @contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.lower().endswith(".jsonl")]
+            if len(names) != 1:
+                raise EvokeError(f"{path} holds {len(names)} .jsonl files; unpack the one that is meant")
+            yield archive.open(names[0])
+    elif path.suffix.lower() == ".gz" and tarfile.is_tarfile(path):  # as Search-R1's wiki-18.jsonl.gz is
+        with tarfile.open(path) as tar:
+            yield tar.extractfile(next(member for member in tar if member.isfile()))
+    else:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            yield file
+
+
+@contextmanager
 def reading(path: Path) -> Iterator[IO[str]]:
-    "The text of `path`, which is unpacked if its name ends in .gz."
+    "The text of `path`, which is unpacked if its name ends in .gz or .zip."
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            yield file  # type: ignore[misc]
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        with _unpacked(path) as packed, io.TextIOWrapper(packed, encoding="utf-8-sig") as file:
+            yield file
+    except (OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile, tarfile.TarError) as error:
         raise EvokeError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 

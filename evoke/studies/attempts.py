@@ -17,7 +17,7 @@ import pandas as pd
 from filelock import FileLock
 
 from ..method.evaluation import played, questioned
-from ..results.records import Records, read_records, recorded_experiments, write_records
+from ..results.records import Records, read_records, recorded_experiments, set_aside, write_records
 from ..runtime.files import writing
 from ..runtime.stages import in_order
 from ..settings import check_names, load_settings
@@ -63,7 +63,7 @@ def _facts(study: Study, entries: Sequence[Entry]) -> dict[str, Any]:
 
 
 def keep_attempt(study: Study, method: Method, name: str, test: bool = False) -> None:
-    "After `train`. An earlier attempt of the same name is replaced."
+    "After `train`. An earlier attempt of the same name is set aside."
     entries = [
         Entry.of(Trial(replace(method, name=name), split), study.pipeline(seed, method))
         for split in ("validation", *(study.benchmark.test_splits if test else ()))
@@ -73,12 +73,14 @@ def keep_attempt(study: Study, method: Method, name: str, test: bool = False) ->
     with writing(study.folder), FileLock(study.folder / ".lock"):
         known = "attempts" in recorded_experiments(study.folder)
         old = read_records(study.folder, "attempts") if known else Records({"attempts": {}, "stages": {}})
-        attempt = {"settings": entries[0].pipeline.settings.model_dump(), "method": method.name}
+        if name in old.note["attempts"]:
+            set_aside(study.folder, "attempts")
+        attempt = {"settings": entries[0].pipeline.settings.recorded(), "method": method.name}
         attempt |= _facts(study, [entry for entry in entries if entry.trial.split == "validation"])
         stages = {
             k: v for entry in entries for k, v in study.briefs(in_order([entry.stage]), entry.pipeline.seed).items()
         }
-        note = {"profile": Path(study.profile).name.lower(), "settings": load_settings(study.profile).model_dump()}
+        note = {"profile": Path(study.profile).name.lower(), "settings": load_settings(study.profile).recorded()}
         note |= {"attempts": old.note["attempts"] | {name: attempt}, "stages": old.note["stages"] | stages}
         episodes = [row for row in old.episodes if row["method"] != name]
         write_records(

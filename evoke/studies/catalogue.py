@@ -135,7 +135,7 @@ define(
 # %% ../../nbs/studies/09_catalogue.ipynb #58d1f13a
 define(
     "goal_pairs",
-    [Trial(method, measure=paired) for method in (BOOTSTRAP, POSITIVE_SFT, EVOKE)],
+    [Trial(method, measure=paired) for method in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)],
     picture=pictures.goal_pairs_picture,
     claims=[
         Claim("EVOKE gets both goals of a pair right more often", "EVOKE", "Bootstrap", "joint_accuracy"),

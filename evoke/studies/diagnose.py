@@ -26,9 +26,9 @@ def _probe_figures(rows: pd.DataFrame) -> Figures:
     own = methods["Backbone"]
     sides = own.consequence + own.truth.astype(str)
     rights = {name: pd.Series(table.right.to_numpy(float), own.index) for name, table in methods.items()}
-    figures = {name: estimate_by_game(right, own.task, sides) for name, right in rights.items()}
+    figures = {name: estimate_by_game(right, own, sides) for name, right in rights.items()}
     best = max((name for name in methods if name != "Backbone"), key=lambda name: figures[name]["value"])
-    lead = estimate_by_game(rights["Backbone"] - rights[best], own.task, sides)
+    lead = estimate_by_game(rights["Backbone"] - rights[best], own, sides)
     return {f"probes: {name.lower()}": each for name, each in figures.items()} | {_LEAD: lead}
 
 
@@ -50,11 +50,11 @@ def reading(figures: Figures) -> str:
 def diagnose(pipeline: Pipeline) -> str:
     "The probes and goal pairs of an untrained model, as text."
     pipeline.runs.run(*(stages := [measure(pipeline, None, "train") for measure in (probed, paired)]))
-    probes, pairs = (pd.DataFrame(rows_of(pipeline, stage)) for stage in stages)
+    probes, pairs = (pd.DataFrame(rows_of(pipeline, stage)).assign(seed=pipeline.seed) for stage in stages)
     if pairs.empty or probes.empty or not probes.hard.any():
         raise EvokeError("these games give no goal pair or no hard example to probe: raise probe_games and pair_games")
     figures = dict(_probe_figures(probes))
     for column in ("joint_accuracy", "chance", "habitual_errors"):
-        figures[f"goal pairs: {column.replace('_', ' ')}"] = estimate_by_game(pairs[column], pairs.task)
+        figures[f"goal pairs: {column.replace('_', ' ')}"] = estimate_by_game(pairs[column], pairs)
     table = pd.DataFrame(figures).T.astype({"n": int}).to_string()
     return f"{pipeline.backbone.label}, in percent, with 95% intervals over games:\n{table}\n\n{reading(figures)}"

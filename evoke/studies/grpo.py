@@ -105,10 +105,11 @@ def _grpo_round(pipeline: Pipeline, number: int, adapter: Stage) -> Stage:
         if not (lessons := rewarded(episodes)):
             shutil.copytree(pipeline.adapter_path(adapter), folder / "adapter", dirs_exist_ok=True)
             return facts | {"tokens": 0, "updates": 0}
-        training = partial(
-            train_grpo, episodes=lessons, updates=Updates(settings, seed, folder, (settings.grpo_rate,) * 2)
+        updates, training = (
+            Updates(settings, seed, folder, (settings.grpo_rate,) * 2),
+            partial(train_grpo, episodes=lessons),
         )
-        return facts | train_adapter(pipeline.backbone, pipeline.adapter_path(adapter), seed, training)
+        return facts | train_adapter(pipeline.backbone, pipeline.adapter_path(adapter), updates, training)
 
     inputs = settings.model_dump(include={*GrpoSettings.model_fields, "rollout_batch"} - {"grpo_rounds"})
     work = settings.grpo_games * settings.grpo_group * settings.grpo_steps * 50

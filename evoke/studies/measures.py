@@ -39,8 +39,17 @@ def measuring(
         return {"rows": len(found)}
 
     model = pipeline.settings.part(PromptSettings) | pipeline.backbone.identity
+    data = {"data": digest([pipeline.benchmark.fingerprint(split) for split in pipeline.benchmark.splits])}
     title = (f"{adapter.subject}: " if adapter else "") + f"measure {kind.replace('_', ' ')}"
-    return Stage(kind, title, model | dict(inputs), build, (adapter,) if adapter else (), work)
+    return Stage(
+        kind,
+        title,
+        model | data | dict(inputs),
+        build,
+        (adapter,) if adapter else (),
+        work,
+        uses=pipeline.benchmark.classes,
+    )
 
 
 def rows_of(pipeline: Pipeline, stage: Stage) -> list[dict[str, Any]]:
@@ -116,6 +125,9 @@ def audited(pipeline: Pipeline, adapter: Stage | None, split: str) -> Stage:
         return (named | row for row in audit(annotator, oracle, tasks, settings.audit_decisions))
 
     inputs = _named(pipeline, tasks) | settings.model_dump(include={*AnnotatorSettings.model_fields, "audit_decisions"})
+    from evoke.model.backbone import annotator_identity
+
+    inputs |= annotator_identity(settings)
     return measuring("label_audit", pipeline, None, inputs, rows, 600 * settings.audit_decisions)
 
 # %% ../../nbs/studies/07_measures.ipynb #0de8a4f3

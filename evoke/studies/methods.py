@@ -58,7 +58,7 @@ SOURCE_ONLY = Method("Source only", after_round(-1, goals="original"))
 SOURCE_REPLAY = Method("Source replay", after_round(-1, goals="original", replay=True))
 POSITIVE_SFT = Method("Positive SFT", after_round(-1, ranking=False))
 
-_IMITATION = {"other_goals": 0, "goal_pool": 0, "max_competitors": 0, "imitation_weight": 1}
+_IMITATION = {"other_goals": 0, "goal_pool": 0, "max_competitors": 0, "imitation_weight": 1, "imitation": "each"}
 _TEACHER_PLAYS = {"policy_steps": 0, "teacher_finishes": True}
 DAGGER = Method("Plain DAgger", changes=_IMITATION, equal_tokens=True)
 DEMONSTRATIONS = Method("Searching demonstrations", changes=_IMITATION | _TEACHER_PLAYS, equal_tokens=True)

@@ -15,6 +15,8 @@ from typing import Any
 
 import nbformat
 import papermill
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpec
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
@@ -41,10 +43,22 @@ def chosen_experiments(profile: str, only: list[str], overrides: Mapping[str, st
     return only or [name for name, experiment in EXPERIMENTS.items() if experiment.suits(settings)]
 
 
+class _OwnPython(AsyncKernelManager):
+    "Starts this interpreter, whatever kernels the user has installed under the name python3."
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        return KernelSpec(
+            argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"], language="python"
+        )
+
+
 def _execute(name: str, parameters: dict[str, Any]) -> Any:
-    with tempfile.TemporaryDirectory() as private:  # the kernel listens on a socket file in here, and on no port
+    # The kernel listens on a socket file, and on no port. A socket's path must be short, which $TMPDIR may not be.
+    with tempfile.TemporaryDirectory(dir="/tmp") as private:
         config = Config({"KernelManager": {"transport": "ipc", "ip": f"{private}/kernel"}})
         options = {"progress_bar": False, "stdout_file": sys.stdout, "start_timeout": 300, "config": config}
+        options["kernel_manager_class"] = _OwnPython
         options["extra_arguments"] = ["--log-level=CRITICAL"]  # or it may report its own shutdown as an error
         try:
             return papermill.execute_notebook(bundled(f"nbs/experiments/{name}.ipynb"), None, parameters, **options)

@@ -7,6 +7,7 @@ __all__ = ['hardware', 'protocol', 'Entry', 'Study']
 
 # %% ../../nbs/studies/01_study.ipynb #123c30ca
 import gc
+import json
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,11 +27,11 @@ from ..method.evaluation import outcomes_of, played, questioned, refereed
 from ..method.pipeline import Pipeline
 from ..model.backbone import Backbone
 from ..results.migrations import RUN_KEY, same_recipe
-from ..results.records import Records, copy_borrowed, read_records, recorded_experiments, write_records
-from ..runtime.files import writing
+from ..results.records import Records, copy_borrowed, read_records, recorded_experiments, set_aside, write_records
+from ..runtime.files import EvokeError, digest, writing
 from ..runtime.side_by_side import count_jobs, side_by_side
 from ..runtime.stages import RunFolder, Stage, in_order
-from ..settings import Settings, profile_name
+from ..settings import Settings, profile_name, without_paths
 from .catalogue import EXPERIMENTS, redraw
 from .measures import rows_of
 from .methods import EVOKE, Method, Trial
@@ -45,6 +46,8 @@ def hardware(device: str) -> dict[str, Any]:
 def protocol(settings: Settings, benchmark: Benchmark) -> str:
     "What rows must share to be averaged."
     prompt = f"{settings.prompt_format} prompt, action list: {settings.action_list}"
+    if settings.system_message:
+        prompt += f", system message {digest(settings.system_message)[:6]}"
     if settings.renamed_words:
         prompt += ", nonsense words"
     return f"{prompt}; {settings.max_steps} steps; greedy; {benchmark.data}"
@@ -88,19 +91,39 @@ class Entry(NamedTuple):
         ]
 
 # %% ../../nbs/studies/01_study.ipynb #d9fd7b2c
+def _as_mapping(overrides: Mapping[str, Any] | str) -> dict[str, Any]:
+    "papermill's `-p` gives a string."
+    try:
+        return dict(json.loads(overrides) if isinstance(overrides, str) else overrides)
+    except (ValueError, TypeError) as error:
+        raise EvokeError(f'overrides must be like {{"rounds": 1}}, and not {overrides!r}') from error
+
+
+def _footing(briefs: Mapping[str, Any]) -> set[tuple[str, str, Any]]:
+    "What seeds must share, besides their settings, to be averaged: the code, the model and the games."
+    found = set()
+    for name, brief in briefs.items():
+        kind, inputs = name.partition("-")[0], brief["inputs"]
+        found.add((kind, "code", brief.get("code")))
+        found |= {(kind, key, inputs[key]) for key in ("revision", "answered_by", "data") if key in inputs}
+        if kind in ("bootstrap", "play"):
+            found.add((kind, "games", inputs["games"]))
+    return found
+
+
 class Study:
     "One experiment under one profile."
 
     def __init__(
         self,
         profile: str,
-        overrides: Mapping[str, Any],
+        overrides: Mapping[str, Any] | str,
         runs: str | Path,
         figures: str | Path = "figures",
         experiment: str = "main",
     ) -> None:
-        self.profile, self.overrides, self.experiment = profile, dict(overrides), EXPERIMENTS[experiment]
-        self.settings = self.experiment.settings(profile, overrides)
+        self.profile, self.overrides, self.experiment = profile, _as_mapping(overrides), EXPERIMENTS[experiment]
+        self.settings = self.experiment.settings(profile, self.overrides)
         self.backbone = Backbone(self.settings)
         self.runs, self.folder = RunFolder(Path(runs)), Path(figures) / profile_name(profile)
         self.benchmark = open_benchmark(self.settings, self.runs)
@@ -159,18 +182,9 @@ class Study:
 
     @property
     def _note(self) -> dict[str, Any]:
-        note = {"profile": Path(self.profile).name.lower(), "settings": self.settings.model_dump()}
+        note = {"profile": Path(self.profile).name.lower(), "settings": self.settings.recorded()}
         apart = self.experiment.stands_apart(self.settings)
         return note | ({"recipe": self.settings.comparison_profile} if apart else {})
-
-    def _stored(self, whole: bool) -> Records:
-        "The experiment's records if they are of this recipe, and otherwise empty ones."
-        note: dict[str, Any] = self._note | {"seeds": [], "stages": {}}
-        if self.experiment.name in recorded_experiments(self.folder):
-            records = read_records(self.folder, self.experiment.name)
-            if same_recipe(records.note, note, whole):
-                return records
-        return Records(note)
 
     def briefs(self, stages: Sequence[Stage], seed: int) -> dict[str, Any]:
         "The stages' records, less their long lists."
@@ -178,16 +192,33 @@ class Study:
         for stage in stages:
             record = self.runs.record(stage)
             facts = {name: fact for name, fact in record["facts"].items() if not isinstance(fact, list)}
-            briefs[stage.name] = {name: record[name] for name in ("title", "inputs", "parents", "seconds", "versions")}
+            briefs[stage.name] = {name: record[name] for name in ("title", "code", "parents", "seconds", "versions")}
+            briefs[stage.name] |= {"inputs": without_paths(record["inputs"])}
             briefs[stage.name] |= {"facts": facts, "seed": seed, "hardware": hardware(self.backbone.device)}
         return briefs
 
+    def _kept(self, seed: int, briefs: Mapping[str, Any], new: Records) -> Records:
+        "The stored records that can stand beside a seed's `new` ones. Any that these replace are set aside."
+        nothing = Records(self._note | {"seeds": [], "stages": {}})
+        if self.experiment.name not in recorded_experiments(self.folder):
+            return nothing
+        old = read_records(self.folder, self.experiment.name)
+        is_alike = same_recipe(old.note, self._note, whole=bool(new.measurements))
+        is_alike = is_alike and _footing(old.note["stages"]) == _footing(briefs)
+        again = [[row for row in rows if row["seed"] == seed] for rows in old[1:]]
+        if not is_alike or (seed in old.note["seeds"] and digest(again) != digest(new[1:])):
+            set_aside(self.folder, self.experiment.name)
+        return old if is_alike else nothing
+
     def _store(self, seed: int, entries: Sequence[Entry], stages: Sequence[Stage]) -> None:
-        experiment = self.experiment.name
-        old, tables = self._stored(whole=any(entry.trial.measure for entry in entries)), []
-        for rows, measured in ((old.episodes, False), (old.measurements, True)):
-            new = [row for entry in entries if bool(entry.trial.measure) == measured for row in entry.rows(experiment)]
-            tables.append(sorted([*(row for row in rows if row["seed"] != seed), *new], key=lambda row: row["seed"]))
+        experiment, briefs = self.experiment.name, self.briefs(stages, seed)
+        episodes = [row for entry in entries if not entry.trial.measure for row in entry.rows(experiment)]
+        measurements = [row for entry in entries if entry.trial.measure for row in entry.rows(experiment)]
+        old = self._kept(seed, briefs, Records({}, episodes, measurements))
+        tables = [
+            sorted([*(row for row in rows if row["seed"] != seed), *new], key=lambda row: row["seed"])
+            for rows, new in ((old.episodes, episodes), (old.measurements, measurements))
+        ]
         uses = [
             {"experiment": experiment, "as": entry.trial.shown_as or entry.trial.method.name}
             | {key: entry.labels[key] for key in RUN_KEY}
@@ -196,7 +227,7 @@ class Study:
         ]
         earlier = {name: brief for name, brief in old.note["stages"].items() if brief["seed"] != seed}
         note = self._note | {"seeds": sorted({*old.note["seeds"], seed}), "uses": uses}
-        note |= {"hardware": hardware(self.backbone.device), "stages": earlier | self.briefs(stages, seed)}
+        note |= {"hardware": hardware(self.backbone.device), "stages": earlier | briefs}
         write_records(self.folder, experiment, Records(note, *tables))
 
 

@@ -73,7 +73,7 @@ def load_games_cached(folder: Path, split: str) -> dict[str, Game | None]:
     return loaded
 
 # %% ../../../nbs/envs/alfworld/11_data.ipynb #8d43c1b0
-GAMES_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip"
+GAMES_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip"
 _MEMBER = re.compile(r"(?:^|/)((?:train|valid_seen|valid_unseen)/\w[\w.-]*/\w[\w.-]*/game\.tw-pddl)$")
 
 

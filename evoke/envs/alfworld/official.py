@@ -7,6 +7,7 @@ __all__ = ['NEEDS_ENGINE', 'has_official_engine', 'with_rules', 'OwnGoal', 'Offi
            'verdict']
 
 # %% ../../../nbs/envs/alfworld/05_official.ipynb #53559412
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ def with_rules(parts: dict[str, str]) -> dict[str, str]:
     "A game file as the official engine reads it, with its domain and grammar spelt out."
     if not has_official_engine():
         raise EvokeError(NEEDS_ENGINE)
+    if os.environ.get("ALFWORLD_DATA") == "":
+        del os.environ["ALFWORLD_DATA"]  # on import, the package would try to make a folder of no name
     if not is_generated(parts):
         return parts
     shipped = files("alfworld") / "data"

@@ -62,7 +62,8 @@ def data_folder() -> Path:
 
 def data_file(folder: Path, *stems: str) -> Path:
     "One file of the data folder."
-    if path := find_file(folder, *(f"{stem}.jsonl{packed}" for stem in stems for packed in ("", ".gz"))):
+    names = [stem + ending for stem in stems for ending in (".jsonl", ".jsonl.gz", ".zip")]
+    if path := find_file(folder, *names) or find_file(folder / "retrieval-corpus", *names):
         return path
     raise EvokeError(
         f"no {stems[0]}.jsonl in {folder}: set SEARCH_QA_DATA to a copy of the Hugging Face data set "

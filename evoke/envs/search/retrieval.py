@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import requests
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from requests.adapters import HTTPAdapter, Retry
 
 from ..bm25 import Index
-from ...runtime.files import EvokeError
+from ...runtime.files import EvokeError, digest
 from ...runtime.lines import Record, first_problem
 from ...settings import Settings
 
@@ -24,6 +24,11 @@ class Passage(Record, frozen=True):  # type: ignore[misc]
 
     id: str
     contents: str
+
+    @field_validator("contents")
+    @classmethod
+    def _with_a_title_line(cls, contents: str) -> str:
+        return contents if "\n" in contents else f"\n{contents}"
 
     @property
     def title(self) -> str:
@@ -52,6 +57,11 @@ class LocalRetriever:
 # %% ../../../nbs/envs/search/01_retrieval.ipynb #fee09607
 class _Hit(BaseModel):
     document: Passage
+
+    @field_validator("document", mode="before")
+    @classmethod
+    def _with_an_id(cls, fields: Any) -> Any:
+        return {"id": digest(fields)} | fields if isinstance(fields, dict) else fields  # its BM25 server sends none
 
 
 class _Answer(BaseModel):

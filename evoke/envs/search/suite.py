@@ -50,7 +50,7 @@ class SearchQA(Benchmark):
         self.index: Index | None = None
         if settings.retriever_url:
             self.library = Library(ServedRetriever(settings.retriever_url, settings))
-            self.data = self._source = "a retrieval server"
+            self.data, self._source = "a retrieval server", digest(settings.retriever_url)
         else:
             runs.run(stage := _index_stage(data_file(data_folder(), "corpus", "wiki*") if official else None, ships))
             self.index, self._source = Index(runs.path(stage)), stage.name

@@ -37,7 +37,7 @@ class Product(Record):
     name: str
     full_description: Text = ""
     small_description: list[Text] = []
-    pricing: list[float] = Field([], validate_default=True)
+    pricing: list[Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field([], validate_default=True)
     options: dict[str, list[str]] = {}
     query: Annotated[str, BeforeValidator(lambda text: str(text or "").lower().strip())] = ""
     product_category: Text = ""
