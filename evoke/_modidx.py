@@ -1099,6 +1099,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'evoke.pocket.corpus.achieved': ('pocket/corpus.html#achieved', 'evoke/pocket/corpus.py'),
                                      'evoke.pocket.corpus.as_text': ('pocket/corpus.html#as_text', 'evoke/pocket/corpus.py'),
                                      'evoke.pocket.corpus.attempt': ('pocket/corpus.html#attempt', 'evoke/pocket/corpus.py'),
+                                     'evoke.pocket.corpus.fumble': ('pocket/corpus.html#fumble', 'evoke/pocket/corpus.py'),
                                      'evoke.pocket.corpus.walk': ('pocket/corpus.html#walk', 'evoke/pocket/corpus.py'),
                                      'evoke.pocket.corpus.wander': ('pocket/corpus.html#wander', 'evoke/pocket/corpus.py')},
             'evoke.pocket.making': { 'evoke.pocket.making.make_pocket': ('pocket/making.html#make_pocket', 'evoke/pocket/making.py'),

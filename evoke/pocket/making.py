@@ -6,6 +6,7 @@
 __all__ = ['pocket_card', 'make_pocket']
 
 # %% ../../nbs/pocket/05_making.ipynb #db82f5b3
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ import torch
 
 from ..envs.alfworld.suite import Alfworld
 from ..model.backbone import choose_device, choose_precision
-from .corpus import ATTEMPTS, CURIOSITY, Corpus
+from .corpus import ATTEMPTS, CURIOSITY, FUMBLES, Corpus
 from .pretraining import Reader, pretrain
-from ..runtime.files import write_atomically
+from ..runtime.files import read_json, write_atomically, write_json
 from ..runtime.stages import RunFolder, Stage
 from ..settings import Settings
 
@@ -43,6 +44,8 @@ The corpus has these priors:
 
 - The walker prefers verbs that change something, and {curiosity:.0%} of the time a place that it has not visited.
 - {attempts:.0%} of its moves are attempts that may fail.
+- In the last 13% of the tokens it also fumbles: with free hands at an open place, {fumbles:.0%} of its moves reach for
+  an object that may not be there, and some walks are to furniture that may not exist.
 - After a move that happens to complete one of the six kinds of task, a caption gives that task's sentence.
 - Some steps list the legal actions.
 
@@ -58,6 +61,7 @@ Text outside the game's words is encoded as bytes, which it has hardly read.
 def pocket_card(corpus: Corpus, settings: Settings, data: str) -> str:
     "What a pocket model read."
     read = {"tokens": settings.pretrain_tokens, "games": len(corpus.houses), "plans": len(corpus.plans), "data": data}
+    read["fumbles"] = FUMBLES["take"]
     return _CARD.format(**read, hold_out_every=settings.hold_out_every, curiosity=CURIOSITY, attempts=ATTEMPTS)
 
 # %% ../../nbs/pocket/05_making.ipynb #67ad6476
@@ -65,12 +69,15 @@ def make_pocket(settings: Settings, runs: RunFolder) -> Path:
     "Pretrain on the floor plans of the profile's training games, and return the model's folder."
     benchmark, tokens = Alfworld(settings, runs), settings.pretrain_tokens
     precision = choose_precision(settings.precision, device := choose_device(settings.device))
-    name = f"pocket-{tokens}"
+    name, every = f"pocket-{tokens}", settings.checkpoint_updates
 
     def build(folder: Path) -> dict[str, Any]:
         corpus = Corpus.of(benchmark.tasks("train"))
-        reader = Reader(corpus, getattr(torch, precision), device)
-        facts = pretrain(reader, tokens, folder / name, settings.checkpoint_updates)
+        dtype, second = getattr(torch, precision), max(1, tokens * 3 // 23)
+        if not (done := folder / "first course.json").exists():
+            write_json(done, pretrain(Reader(corpus, dtype, device), tokens - second, folder / "first", every))
+        reader = Reader(replace(corpus, fumbles=True), dtype, device, start=folder / "first")
+        facts = {"first": read_json(done), "second": pretrain(reader, second, folder / name, every)}
         write_atomically(folder / name / "README.md", pocket_card(corpus, settings, benchmark.data).encode())
         return facts
 

@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from safetensors.torch import load_model
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from ..model.attention import LAYOUT_ATTENTION
@@ -42,9 +43,11 @@ PEAK_RATE, WALKS_PER_UPDATE = 4e-3, 3
 class Reader:
     "The pocket model while it learns, and how far it has read."
 
-    def __init__(self, corpus: Corpus, dtype: torch.dtype, device: str) -> None:
+    def __init__(self, corpus: Corpus, dtype: torch.dtype, device: str, start: Path | None = None) -> None:
         self.corpus, self.tokenizer = corpus, build_tokenizer()
         self.model = new_model(self.tokenizer, dtype).to(device)
+        if start:
+            load_model(self.model, start / "model.safetensors")
         self.weights = {name: weight.detach().float().clone() for name, weight in self.model.named_parameters()}
         matrices = [weight for name, weight in self.weights.items() if "_proj" in name]
         others = [weight for name, weight in self.weights.items() if "_proj" not in name]
@@ -99,7 +102,7 @@ def rate_at(share: float) -> float:
 def pretrain(reader: Reader, tokens: int, folder: Path, checkpoint_updates: int) -> dict[str, Any]:
     "Read `tokens`, and save a transformers model in `folder`. A run that was killed goes on from its checkpoint."
     keep_freed_memory()
-    if (checkpoint := folder.with_name("checkpoint.pt")).exists():
+    if (checkpoint := folder.with_name(f"{folder.name}.pt")).exists():
         reader.restore(checkpoint)
     with progress(tokens, "token", reader.tokens) as bar:
         while reader.tokens < tokens:
