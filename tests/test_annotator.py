@@ -1,5 +1,6 @@
 """The language-model annotator, against a scripted server."""
 
+import itertools
 import json
 import re
 import threading
@@ -13,6 +14,7 @@ from evoke.environment import Moment
 from evoke.envs.alfworld.example import COOL_APPLE, HOT_APPLE, holding_apple
 from evoke.envs.alfworld.oracle import Oracle
 from evoke.method.annotator import ModelAnnotator
+from evoke.method.budget import CollectionJob, collect_round
 from evoke.method.preferences import read_preferences
 from evoke.model.served import Chat
 from evoke.runtime.files import EvokeError
@@ -93,14 +95,44 @@ def test_mostly_malformed_replies_stop_the_run_and_are_not_kept(serve, tmp_path)
     )
 
 
-def test_a_round_trains_on_the_models_labels(serve, tmp_path):
-    def fond_of_help(body, handler):
-        ((name, shape),) = body["response_format"]["json_schema"]["schema"]["properties"].items()
-        verdicts = ["advances" if each.startswith("> help") else "worse" for each in tries(body)]
-        return completion(json.dumps({name: verdicts or goals[: shape["minItems"]]}))
+def fond_of_help(body, goals=()):
+    ((name, shape),) = body["response_format"]["json_schema"]["schema"]["properties"].items()
+    verdicts = ["advances" if each.startswith("> help") else "worse" for each in tries(body)] or ["unclear"]
+    return completion(json.dumps({name: verdicts if name == "verdicts" else goals[: shape["minItems"]]}))
 
-    changes = {"annotator": "model", "annotator_url": serve(fond_of_help).url, "rounds": 1, "round_games": 1}
+
+def test_games_are_labelled_together_with_the_result_of_one_at_a_time(serve, tmp_path):
+    everyone, arrivals = threading.Barrier(4, timeout=60), itertools.count()
+
+    def once_four_have_asked(body, handler):
+        if next(arrivals) < 4:
+            everyone.wait()
+        return fond_of_help(body)
+
+    # A game has one question open at a time, so four at once are those of four games.
+    changes = {"annotator": "model", "annotator_url": serve(once_four_have_asked).url, "annotator_candidates": 100}
+    changes |= {"other_goals": 0, "train_other_steps": False, "competitors": "policy", "request_retries": 0}
+    study, rounds = Study("smoke", changes, tmp_path), []
+    for requests in (4, 1):
+        backbone = study.backbone.changed(requests=requests)
+        job = CollectionJob(backbone, study.benchmark.teacher, None, "0", tmp_path / f"replies {requests}")
+        rounds.append(collect_round(job, study.benchmark.tasks("train")[:5]))
+    assert rounds[0] == rounds[1] and rounds[0][1]["replies"] >= 5
+
+
+@pytest.mark.parametrize("reply, cause", [((404, b"{}"), "no answer from"), (completion("Sure!"), "structured output")])
+def test_a_faulty_annotator_is_found_before_the_bootstrap(serve, tmp_path, reply, cause):
+    changes = {"annotator": "model", "annotator_url": serve(lambda body, handler: reply).url}
+    (pipeline,) = Study("smoke", changes, tmp_path).pipelines()
+    with pytest.raises(EvokeError, match=cause):
+        pipeline.runs.run(pipeline.adapters()[-1])
+    assert not list(tmp_path.glob("bootstrap*"))
+
+
+def test_a_round_trains_on_the_models_labels(serve, tmp_path):
     goals = ["dance"] * 6
+    server = serve(lambda body, handler: fond_of_help(body, goals))
+    changes = {"annotator": "model", "annotator_url": server.url, "rounds": 1, "round_games": 1}
     (pipeline,) = Study("smoke", changes, tmp_path / "refused").pipelines()
     with pytest.raises(EvokeError, match="no other goal was accepted"):
         pipeline.runs.run(pipeline.adapters()[-1])

@@ -71,3 +71,19 @@ def test_a_cluster_gives_the_data_of_one_process_though_a_worker_is_killed(tmp_p
         CollectionJob(study.backbone, *parts), tasks
     )
     assert (tmp_path / "killed").exists()
+
+
+def test_workers_share_one_annotator(tmp_path):
+    pytest.importorskip("ray")
+
+    @dataclass
+    class Watched(CollectionJob):
+        def __call__(self, tasks):
+            yield from CollectionJob.__call__(self, tasks)
+            assert "_parts" not in vars(self._collector.annotator.chat.source), "this worker loaded the annotator"
+
+    changes = {"annotator": "model", "other_goals": 0, "train_other_steps": False, "states_per_episode": 1}
+    study = Study("smoke", changes | {"house_size": 5, "continuation_steps": 0, "workers": 2}, tmp_path / "runs")
+    job = Watched(study.backbone, study.benchmark.teacher, None, "0", tmp_path / "replies")
+    _, facts = collect_round(job, study.benchmark.tasks("train")[:2])
+    assert facts["replies"] == len(list(tmp_path.glob("replies/*/*.json"))) >= 2

@@ -8,7 +8,8 @@ __all__ = ['CollectionJob', 'collect_round']
 # %% ../../nbs/method/16_budget.ipynb #1a968dbc
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from .packs import count_tokens, pack_episode
 from .preferences import LabelledEpisode
 from ..model.backbone import Backbone
 from ..model.policy import Policy
-from ..runtime.cluster import Job, on_workers
+from ..runtime.cluster import Job, beside_workers, on_workers
+from ..runtime.devices import free_gpu_memory
 from ..runtime.files import EvokeError
 from ..runtime.progress import progress
 from ..settings import Settings
@@ -34,6 +36,7 @@ class CollectionJob:
     adapter: Path | None
     seed: str
     replies: Path  # the annotator's cache
+    ask: Job | None = None  # the annotator, if another process holds it
 
     @property
     def settings(self) -> Settings:
@@ -46,7 +49,9 @@ class CollectionJob:
             from evoke.method.annotator import ModelAnnotator
             from evoke.model.served import Chat
 
-            annotator = ModelAnnotator(Chat(self.settings, self.replies), self.teacher, self.settings)
+            share = {"requests": max(1, self.settings.requests // max(1, self.settings.workers))}
+            chat = Chat(self.settings.changed(share), self.replies, self.ask)
+            annotator = ModelAnnotator(chat, self.teacher, self.settings)
         policy = Policy(backbone.merged(self.adapter), backbone.prompt)
         return Collector(policy, self.teacher, self.settings, self.seed, annotator)
 
@@ -64,6 +69,19 @@ class CollectionJob:
             }
             yield labelled, facts | dict(collector.annotator.take_counts())
 
+# %% ../../nbs/method/16_budget.ipynb #7c9b41b6
+@contextmanager
+def _shared_out(collection: CollectionJob) -> Iterator[Job]:
+    settings, gpus_each = collection.settings, int(collection.backbone.device == "cuda")
+    free_gpu_memory()
+    with ExitStack() as stack:
+        if settings.workers and settings.annotator == "model" and not settings.annotator_url:
+            from evoke.model.served import Chat
+
+            ask = beside_workers(Chat(settings, collection.replies).ask, settings.workers, gpus_each)
+            collection = replace(collection, ask=stack.enter_context(ask))
+        yield stack.enter_context(on_workers(collection, settings.workers, gpus_each))
+
 # %% ../../nbs/method/16_budget.ipynb #8c4a53fa
 def _batches(job: Job, tasks: Sequence[Task], settings: Settings, spent: Counter[str]) -> Iterator[tuple]:
     while spent["games"] < len(tasks):
@@ -78,8 +96,7 @@ def collect_round(collection: CollectionJob, tasks: Sequence[Task]) -> tuple[lis
     "Label `tasks` until the budget is spent, and say what it cost."
     settings, episodes, spent = collection.settings, [], Counter[str]()
     budget, unit = (settings.round_tokens, "tokens") if settings.round_tokens else (len(tasks), "games")
-    gpus_each = int(collection.backbone.device == "cuda")
-    with on_workers(collection, settings.workers, gpus_each) as job, progress(budget, unit[:-1]) as bar:
+    with _shared_out(collection) as job, progress(budget, unit[:-1]) as bar:
         for labelled, facts in _batches(job, tasks, settings, spent):
             episodes.append(labelled)
             spent.update(facts)

@@ -16,7 +16,8 @@ from ..environment import Task
 from .intervention import Intervention
 from .preferences import Group, LabelledEpisode, LabelledState
 from .rollouts import Episode, play
-from ..model.policy import Policy
+from ..model.policy import Memory, Policy
+from ..runtime.turns import in_turns
 from ..settings import Settings
 
 # %% ../../nbs/method/04_collection.ipynb #7ac4918f
@@ -60,6 +61,7 @@ class Collector:
     ) -> None:
         self.policy, self.teacher, self.settings, self.seed = policy, teacher, settings, seed
         self.annotator = annotator or teacher
+        self.threads = settings.requests if annotator and settings.annotator_url else 1  # games labelled at a time
         self._labels: dict[Episode, dict[int, Labels]] = defaultdict(dict)
 
     def collect(self, tasks: Sequence[Task]) -> Iterator[tuple[LabelledEpisode, Episode]]:
@@ -69,12 +71,14 @@ class Collector:
         played = {
             e.task.name: e for e in play(self.policy, tasks, settings.policy_steps, settings.rollout_batch, coach)
         }
-        for task in tasks:
-            episode = played.pop(task.name)
-            while settings.teacher_finishes and len(episode.actions) < TEACHER_STEPS and self._teach(episode):
-                pass
-            yield self._label(episode), episode
-            self._labels.pop(episode, None)
+        yield from in_turns(self._finish, (played.pop(task.name) for task in tasks), self.threads)
+
+    def _finish(self, episode: Episode) -> tuple[LabelledEpisode, Episode]:
+        while self.settings.teacher_finishes and len(episode.actions) < TEACHER_STEPS and self._teach(episode):
+            pass
+        labelled = self._label(episode)
+        self._labels.pop(episode, None)
+        return labelled, episode
 
     def _labels_at(self, episode: Episode, step: int) -> Labels:
         known = self._labels[episode]
@@ -107,7 +111,8 @@ class Collector:
             if own.positives
         }
         ranked, states = spread(buckets, settings.states_per_episode, rng), []
-        intervention = Intervention(self.policy, self.annotator, settings, task.goal, rng)
+        memory = Memory() if self.annotator is self.teacher else None  # the games that wait for a model hold none
+        intervention = Intervention(self.policy, self.annotator, settings, task.goal, rng, memory)
         for step in buckets:
             moment, own_action = episode.moments[step], episode.own_actions.get(step)
             if step in ranked:

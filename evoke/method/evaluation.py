@@ -64,7 +64,7 @@ def played(pipeline: Pipeline, adapter: Stage, split: str) -> Stage:
 
     inputs = settings.part(PlaySettings) | {"split": split, "games": benchmark.fingerprint(split)}
     title = f"{adapter.subject}: play the {split} games"
-    return Stage("play", title, inputs, build, (adapter,), work=len(tasks) * (200 + 8 * settings.max_steps))
+    return Stage("play", title, inputs, build, (adapter,), len(tasks) * pipeline.sizes.to_play(settings.max_steps))
 
 
 def outcomes_of(pipeline: Pipeline, stage: Stage) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ __all__ = ['Intervention']
 
 # %% ../../nbs/method/05_intervention.ipynb #327a8e50
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from random import Random
 
 from ..benchmark import Annotator, Labels, execute
@@ -28,7 +28,7 @@ class Intervention:
     settings: CollectionSettings
     original: Goal
     rng: Random
-    memory: Memory = field(default_factory=Memory)
+    memory: Memory | None = None  # keeps what the policy has read, from one state to the next
 
     def ranked_groups(self, moment: Moment, own_action: str | None) -> list[Group]:
         "A group for the original goal and for each other. `own_action` is what the policy did here, if it was asked."
@@ -65,7 +65,7 @@ class Intervention:
         )
 
     def _act(self, policy: Policy, moment: Moment, goal: Goal) -> str:
-        return policy.act([View.of(moment, goal.text)], [self.memory])[0]
+        return policy.act([View.of(moment, goal.text)], [self.memory or Memory()])[0]
 
     def _other_goals(self, moment: Moment) -> Sequence[Goal]:
         count, pool = self.settings.other_goals, self.settings.goal_pool

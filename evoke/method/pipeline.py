@@ -7,7 +7,7 @@ __all__ = ['round_rates', 'Pipeline']
 
 # %% ../../nbs/method/11_pipeline.ipynb #79c34b18
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -22,6 +22,7 @@ from .objective import Objective
 from .preferences import read_preferences, write_preferences
 from .ranking import train_ranking
 from .selection import Selection
+from .sizes import Sizes
 from .updates import Updates, train_adapter
 from ..model.backbone import Backbone, annotator_identity
 from ..model.policy import Policy
@@ -59,6 +60,7 @@ class Pipeline:
     runs: RunFolder
     seed: int
     rival: "Pipeline | None" = None  # if given, each round collects as many tokens as the rival's did
+    sizes: Sizes = field(default_factory=Sizes)  # for estimates of time
 
     def adapters(self, selection: Selection = _ALL_DATA) -> list[Stage]:
         "The stages that end in an adapter: the bootstrap, then each round, on all of EVOKE's data or a `selection`."
@@ -98,7 +100,7 @@ class Pipeline:
 
         inputs = settings.part(PromptSettings, UpdateSettings, BootstrapSettings) | self.backbone.identity
         inputs |= {"seed": self.seed, "games": self.benchmark.fingerprint("train")}
-        work = settings.bootstrap_games * self._tokens(6)
+        work = settings.bootstrap_games * self.sizes.to_imitate(settings)
         return Stage("bootstrap", "bootstrap", inputs, build, (), work, "bootstrap", self.benchmark.classes)
 
     def _collect(self, number: int, adapter: Stage) -> Stage:
@@ -121,9 +123,14 @@ class Pipeline:
         }
         if self.settings.annotator == "model":
             inputs |= self.settings.part(AnnotatorSettings) | annotator_identity(self.settings)
-        return Stage(
-            "collect", f"round {number}: collect", inputs, build, (adapter, *yardstick), self._round_tokens / 4
-        )
+        parents, work = (adapter, *yardstick), self._round_games * self.sizes.to_collect(self.settings)
+        return Stage("collect", f"round {number}: collect", inputs, build, parents, work, try_first=self._try_annotator)
+
+    def _try_annotator(self) -> None:
+        if self.settings.annotator == "model":  # its libraries are slow to import
+            from evoke.method.annotator import try_annotator
+
+            try_annotator(self.settings)
 
     def _rank(self, number: int, adapter: Stage, data: Sequence[Stage], selection: Selection) -> Stage:
         settings = (
@@ -143,7 +150,8 @@ class Pipeline:
             return train_adapter(self.backbone, self.adapter_path(adapter), updates, training)
 
         inputs = settings.part(LossSettings) | {"rates": rates, "epochs": epochs} | selection.inputs
-        work = self._round_tokens * len(data) * epochs * selection.share
+        each = self.sizes.to_rank((self.rival or self).settings)
+        work = self._round_games * each * len(data) * epochs * selection.share
         return Stage(
             "rank",
             f"round {number}: train",
@@ -155,13 +163,8 @@ class Pipeline:
             Objective.of(settings).uses,
         )
 
-    def _tokens(self, decisions: int) -> int:
-        "Roughly, in an episode of that many decisions. Only estimates of time use it."
-        return decisions * (700 if self.settings.pack_by == "decision" else 60)
-
     @property
-    def _round_tokens(self) -> int:
+    def _round_games(self) -> float:
+        "Roughly how many a round plays."
         settings = (self.rival or self).settings
-        decisions = settings.states_per_episode * (1 + settings.other_goals) + 6 * settings.train_other_steps
-        whole = settings.round_games * self._tokens(decisions)
-        return min(whole, settings.round_tokens or whole)
+        return min(settings.round_games, settings.round_tokens / self.sizes.to_rank(settings) or settings.round_games)

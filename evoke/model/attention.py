@@ -7,17 +7,22 @@ __all__ = ['LAYOUT_ATTENTION', 'Rule', 'attend', 'as_bias', 'Layout', 'bare', 'f
 
 # %% ../../nbs/model/03_attention.ipynb #1630be72
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from ..runtime.files import EvokeError
 
 # %% ../../nbs/model/03_attention.ipynb #af6333f9
+# Not cuDNN's, which plans anew for each shape and is reported to give NaN gradients for some (PyTorch issue 196678).
+_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
 class Rule(NamedTuple):
     "What a layer asks of its attention."
 
@@ -38,7 +43,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rule: Rule) 
     elif rows.device.type == "cpu" and rows.dtype == torch.bfloat16:
         mixed = torch.baddbmm(bias, rows, key.mT, alpha=rule.scaling).softmax(-1) @ value
     else:
-        mixed = scaled_dot_product_attention(rows[None], key[None], value[None], bias, scale=rule.scaling)[0]
+        with sdpa_kernel(_KERNELS) if rows.is_cuda else nullcontext():
+            mixed = scaled_dot_product_attention(rows[None], key[None], value[None], bias, scale=rule.scaling)[0]
     return mixed.unflatten(1, query.shape[1:3])
 
 

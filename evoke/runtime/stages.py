@@ -41,6 +41,7 @@ class Stage:
     subject: str = ""  # what the titles of later stages call its result, such as "round 2"
 
     uses: tuple[Any, ...] = ()  # functions and classes that `build` gets to by other ways than their names
+    try_first: Callable[[], None] | None = None  # fails early if what the stage will need is not there
 
     @cached_property
     def code(self) -> str:
@@ -107,6 +108,8 @@ class RunFolder:
     def run(self, *stages: Stage, label: str = "") -> None:
         "Build whatever `stages` still need. `label` begins each line that is printed."
         missing = [stage for stage in in_order(stages) if not self._is_finished(stage)]
+        for trial in {stage.kind: stage.try_first for stage in missing[1:] if stage.try_first}.values():
+            trial()
         began, done, total = time.monotonic(), 0.0, sum(stage.work for stage in missing)
         for number, stage in enumerate(missing, 1):
             left = timedelta(seconds=round((time.monotonic() - began) * (total - done) / done)) if done else None

@@ -112,7 +112,7 @@ def _grpo_round(pipeline: Pipeline, number: int, adapter: Stage) -> Stage:
         return facts | train_adapter(pipeline.backbone, pipeline.adapter_path(adapter), updates, training)
 
     inputs = settings.model_dump(include={*GrpoSettings.model_fields, "rollout_batch"} - {"grpo_rounds"})
-    work = settings.grpo_games * settings.grpo_group * settings.grpo_steps * 50
+    work = settings.grpo_games * settings.grpo_group * 2 * pipeline.sizes.to_play(settings.grpo_steps)
     return Stage(
         "grpo",
         f"GRPO round {number}: play and train",

@@ -25,6 +25,7 @@ from ..benchmark import Benchmark
 from ..envs.registry import open_benchmark
 from ..method.evaluation import outcomes_of, played, questioned, refereed
 from ..method.pipeline import Pipeline
+from ..method.sizes import Sizes
 from ..model.backbone import Backbone
 from ..results.migrations import RUN_KEY, same_recipe
 from ..results.records import Records, copy_borrowed, read_records, recorded_experiments, set_aside, write_records
@@ -127,11 +128,12 @@ class Study:
         self.backbone = Backbone(self.settings)
         self.runs, self.folder = RunFolder(Path(runs)), Path(figures) / profile_name(profile)
         self.benchmark = open_benchmark(self.settings, self.runs)
+        self.sizes = Sizes()
         gc.collect()
         gc.freeze()  # the games are millions of objects, which every later collection would walk again
 
     def pipeline(self, seed: int, method: Method = EVOKE) -> Pipeline:
-        plain = Pipeline(self.settings, self.backbone, self.benchmark, self.runs, seed)
+        plain = Pipeline(self.settings, self.backbone, self.benchmark, self.runs, seed, sizes=self.sizes)
         backbone = (
             Backbone(self.settings.changed(method.changes), like=self.backbone) if method.changes else self.backbone
         )

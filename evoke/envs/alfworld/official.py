@@ -9,12 +9,15 @@ __all__ = ['NEEDS_ENGINE', 'has_official_engine', 'with_rules', 'OwnGoal', 'Offi
 # %% ../../../nbs/envs/alfworld/05_official.ipynb #53559412
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ...environment import Environment, Goal
 from .engine import House
@@ -135,10 +138,24 @@ def open_game(path: Path) -> tuple[Environment, Goal]:
         return house, house.goal
 
 
+@cache
+def _remembered() -> tuple[Callable, Callable]:
+    "The engine's own translator and parser, which it calls again and again on the same text."
+    from fast_downward import pddl2sas
+    from textworld.envs.pddl.textgen import _parse_and_convert
+
+    translate, parse = lru_cache(1)(pddl2sas), lru_cache(2**10)(_parse_and_convert)
+    return (
+        lambda domain, problem, **_: translate(domain, problem),  # the options serve a planner that no replay asks
+        lambda *args, **kwargs: deepcopy(parse(*args, **kwargs)),
+    )
+
+
 def wins_officially(path: Path, actions: Sequence[str]) -> bool:
     "Whether `actions` win on the official engine."
-    house = OfficialHouse(read_game_file(path))
-    return house.score(tuple(actions), house.goal) == 1
+    house, (translate, parse) = OfficialHouse(read_game_file(path)), _remembered()
+    with patch("fast_downward.pddl2sas", translate), patch("textworld.envs.pddl.textgen._parse_and_convert", parse):
+        return house.score(tuple(actions), house.goal) == 1
 
 
 def verdict(path: Path, actions: Sequence[str], known: Path) -> bool:
