@@ -202,7 +202,7 @@ class Settings(
     retrieved_passages: Annotated[int, Field(ge=1, le=100)] = 3
     test_games: Count = 0
     hold_out_every: Count
-    pretrain_tokens: Annotated[int, Field(ge=1, le=10**10)] = 46_000_000
+    pretrain_tokens: Annotated[int, Field(ge=1, le=10**10)] = 51_000_000
     validation_games: Size
     max_context: Count
     rounds: Annotated[int, Field(ge=1, le=100)]

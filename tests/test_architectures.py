@@ -103,3 +103,8 @@ def test_a_row_is_what_each_familys_template_writes(template):
 def test_a_template_with_no_system_role_names_the_setting():
     with pytest.raises(EvokeError, match="system_message"):
         Encoder(tokenizer_with("gemma")).chat(messages("Be brief.", "Hello"))
+
+
+def test_a_template_that_writes_the_date_writes_the_same_one_every_day():
+    encoder = Encoder(tokenizer := tokenizer_with("smollm3"))
+    assert "01 January 2026" in tokenizer.decode(encoder.chat(messages("", "Goal: look.")))

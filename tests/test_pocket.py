@@ -22,13 +22,13 @@ from evoke.envs.alfworld.suite import Alfworld, floor_plan
 from evoke.model.encoder import TURN, Encoder, messages
 from evoke.model.prompt import Prompt, View, render
 from evoke.pocket import corpus
-from evoke.pocket.corpus import Corpus, as_text, walk
+from evoke.pocket.corpus import FUMBLES, Corpus, as_text, walk
 from evoke.pocket.pretraining import Reader, pretrain
 from evoke.pocket.vocabulary import END, build_tokenizer
 from evoke.runtime.stages import RunFolder
 from evoke.settings import load_settings
 
-CORPUS = Corpus([kitchen().env], plans=[7, 207, 307, 407])
+CORPUS = Corpus([kitchen().env], plans=[7, 207, 307, 407], fumbles=tuple(FUMBLES))
 TOKENIZER = build_tokenizer()
 TEXTS = st.lists(st.text() | st.sampled_from([TURN, END, "<s>", "<0x41>", " apple", ", a", "go to"])).map("".join)
 
@@ -54,9 +54,10 @@ def test_no_move_is_an_oracles_or_depends_on_the_games_goal(monkeypatch):
     monkeypatch.delattr(Oracle, "label")
     monkeypatch.delattr(Planner, "plan")
     houses = [House(replace(kitchen().env.game, goal=goal)) for goal in (HOT_APPLE, COOL_APPLE, None)]
-    first, *others = ([list(walk(house, 48, Random(seed))) for seed in range(20)] for house in houses)
+    tastes = [(), tuple(FUMBLES)] * 10
+    first, *others = ([list(walk(house, 48, Random(n), verbs)) for n, verbs in enumerate(tastes)] for house in houses)
     assert others == [first, first] and all(map(CORPUS.text, range(20)))
-    failed = [step.observation == "Nothing happens." for steps in first for step in steps]
+    failed = [step.observation == "Nothing happens." for steps in first[::2] for step in steps]
     assert 0.05 < sum(failed) / len(failed) < 0.2
 
 

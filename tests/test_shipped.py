@@ -6,13 +6,22 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 from conftest import assert_refused, run
 
+from evoke.environment import Moment
+from evoke.envs.alfworld.engine import House
+from evoke.envs.alfworld.floor_plans import TEST_PLANS
+from evoke.envs.alfworld.houses import generate_house
+from evoke.model.backbone import Backbone
+from evoke.model.packing import Tree
+from evoke.model.scoring import log_probabilities
 from evoke.model.shipped import SHIPPED, locate
 from evoke.results.records import read_records
 from evoke.runtime.files import bundled, read_json
+from evoke.settings import load_settings
 
 TINY_DEMO = {"generated_games": 24, "generated_test_games": 6, "bootstrap_games": 6, "rounds": 1, "round_games": 3}
 TINY_DEMO |= {"validation_games": 2, "max_steps": 12, "policy_steps": 6, "precision": "float32"}
@@ -28,6 +37,23 @@ def test_they_are_small_and_say_what_they_are():
     for folder in folders:
         card = " ".join((folder / "README.md").read_text().split())
         assert "in-domain model organism" in card and "not comparable" in card
+
+
+def test_the_base_knows_whether_a_named_object_is_there():
+    backbone, rng, tree = Backbone(load_settings("pocket", {"precision": "float32"})), Random(0), Tree()
+    tokenizer = backbone.prompt.tokenizer
+    while len(tree.completions) < 60:
+        house = House(generate_house(rng.choice(TEST_PLANS), 10, rng)[1])
+        things = sorted(pair for pair in house.game.start.inside if pair[0] in house.scene.traits["pickupable"])
+        (item, place), (other, _) = rng.sample(things, 2)
+        moment = Moment.first(house).after(f"go to {place}")
+        if item in moment.observation and other.split()[0] not in moment.observation:
+            for named in (item, other):
+                story = f"Observation: {moment.opening}\nAction: go to {place}\nObservation: {moment.observation}"
+                asked = tokenizer.encode(f"<s>{story}\nAction: take {named} from {place}\nObservation:")
+                tree.add(asked, [tokenizer.encode(" Nothing happens")])
+    present, absent = log_probabilities(backbone.load(), tree).exp().view(-1, 2).mean(0)
+    assert present < 0.2 and absent > 0.8
 
 
 @pytest.mark.parametrize("goal, deed", [(None, "heat apple 1"), ("Cool some apple and put it in fridge", "cool apple")])

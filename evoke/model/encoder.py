@@ -55,12 +55,17 @@ class Encoder:
     def _fenced(self, text: str) -> str:
         return self._control.sub(lambda found: _FENCE + found[0] + _FENCE, text)
 
+    @cached_property
+    def _template(self) -> str:
+        template = self.tokenizer.get_chat_template()
+        return re.sub(r"""strftime_now\(["'](.*?)["']\)""", lambda call: repr(_TODAY.strftime(call[1])), template)
+
     def _render(self, conversation: Messages, asks: bool) -> str:
         if not self.tokenizer.chat_template:
             raise EvokeError(f"model {self.name} has no chat template")
         options = {"tokenize": False, "add_generation_prompt": asks, "enable_thinking": False}
         try:
-            return self.tokenizer.apply_chat_template(conversation, strftime_now=_TODAY.strftime, **options)
+            return self.tokenizer.apply_chat_template(conversation, chat_template=self._template, **options)
         except TemplateError as error:
             hint = "; try an empty system_message" if conversation[0]["role"] == "system" else ""
             raise EvokeError(f"the chat template of model {self.name} says: {error}{hint}") from error

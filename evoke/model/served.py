@@ -94,8 +94,9 @@ class Server:
             answer = self._client.chat.completions.create(model=self.model, messages=asked, extra_body=options)
             return answer, options.get("max_tokens") or options["max_completion_tokens"]
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            unknown = re.search(r"(?i)unsupported|unknown|unrecognized|unexpected|not permitted", str(error))
-            if not unknown or not (named := {name for name in optional & options.keys() if name in str(error)}):
+            said = error.response.text
+            unknown = re.search(r"(?i)unsupported|unknown|unrecognized|unexpected|not permitted", said)
+            if not unknown or not (named := {name for name in optional & options.keys() if name in said}):
                 raise
             self._rejected |= named
             return self._complete(question)

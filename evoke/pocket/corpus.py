@@ -69,19 +69,25 @@ def attempt(scene: Scene, state: State, rng: Random) -> Move:
     return Move(verb, rng.choice(rng.choice([here, shown, shown]) or ["mug 1"]), place)
 
 # %% ../../nbs/pocket/01_corpus.ipynb #7c8d14c3
-FUMBLES = {"take": 0.45, "go to": 0.12}  # how often it tries each, where it can
+FUMBLES = {"take": 0.45, "put": 0.3, "go to": 0.12}  # how often it tries each, where it can
 
 
-def fumble(scene: Scene, state: State, rng: Random) -> Move | None:
-    "Now and then, a move that fails only if what it names is not there."
+def fumble(scene: Scene, state: State, verbs: Sequence[str], rng: Random) -> Move | None:
+    "Now and then, a move with one of `verbs` that may name what is not there."
+
+    def tries(verb: str) -> bool:
+        return verb in verbs and rng.random() < FUMBLES[verb]
+
     in_reach = [place for place in scene.at.get(state.location, ()) if not is_closed(scene, state, place)]
-    if in_reach and not state.holding and rng.random() < FUMBLES["take"]:
+    if in_reach and not state.holding and tries("take"):
         place, things = rng.choice(in_reach), sorted(state.inside)
         here = [item for item, holder in things if holder == place]
         shown = [item for item, holder in things if holder in state.seen]
         anywhere = [item for item, _ in things] or ["mug 1"]
         return Move("take", rng.choice(rng.choice([here, here, shown, anywhere, anywhere]) or anywhere), place)
-    if rng.random() < FUMBLES["go to"]:
+    if in_reach and state.holding and tries("put"):
+        return Move("put", state.holding, rng.choice(rng.choice([in_reach, scene.receptacles])))
+    if tries("go to"):
         kind = rng.choice(sorted(HOLDS)).lower() if rng.random() < 0.5 else scene.kind[rng.choice(scene.receptacles)]
         return Move("go to", "", f"{kind} {max(1, len(scene.of_kind(kind)) + rng.choice((0, 0, 1)))}")
     return None
@@ -118,12 +124,12 @@ def _menu(house: House, state: State, rng: Random) -> str:
     return ""
 
 
-def walk(house: House, length: int, rng: Random, fumbles: bool = False) -> Iterator[Step]:
+def walk(house: House, length: int, rng: Random, fumbles: Sequence[str] = ()) -> Iterator[Step]:
     "`length` steps of the walker."
     scene, state, visited = house.scene, house.game.start, set[str]()
     for _ in range(length):
         menu = _menu(house, state, rng)
-        move = fumble(scene, state, rng) if fumbles else None
+        move = fumble(scene, state, fumbles, rng)
         if move is None:
             move = attempt(scene, state, rng) if rng.random() < ATTEMPTS else wander(scene, state, visited, rng)
         action = spell(scene, state, move)
@@ -152,7 +158,8 @@ class Corpus:
 
     houses: Sequence[House]
     plans: Sequence[int]  # for the generated houses
-    fumbles: bool = False
+    fumbles: Sequence[str] = ()
+    series: str = "walk"  # each has walks of its own
 
     @classmethod
     def of(cls, training_games: Sequence[Task]) -> "Corpus":
@@ -165,7 +172,7 @@ class Corpus:
 
     def draw(self, number: int) -> tuple[House, list[Step]]:
         "The house and the steps of walk `number`."
-        rng = Random(f"fumble {number}" if self.fumbles else f"walk {number}")
+        rng = Random(f"{self.series} {number}")
         if rng.random() < 0.6:
             house = rng.choice(self.houses)
         else:

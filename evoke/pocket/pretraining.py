@@ -43,7 +43,9 @@ PEAK_RATE, WALKS_PER_UPDATE = 4e-3, 3
 class Reader:
     "The pocket model while it learns, and how far it has read."
 
-    def __init__(self, corpus: Corpus, dtype: torch.dtype, device: str, start: Path | None = None) -> None:
+    def __init__(
+        self, corpus: Corpus, dtype: torch.dtype, device: str, start: Path | None = None, weight_decay: float = 0.05
+    ) -> None:
         self.corpus, self.tokenizer = corpus, build_tokenizer()
         self.model = new_model(self.tokenizer, dtype).to(device)
         if start:
@@ -52,7 +54,7 @@ class Reader:
         matrices = [weight for name, weight in self.weights.items() if "_proj" in name]
         others = [weight for name, weight in self.weights.items() if "_proj" not in name]
         self.optimisers = (
-            Muon(matrices, PEAK_RATE, weight_decay=0.05, dtype=dtype),
+            Muon(matrices, PEAK_RATE, weight_decay, dtype),
             torch.optim.AdamW(others, PEAK_RATE, betas=(0.9, 0.98), weight_decay=0, fused=True),
         )
         self.tokens, self.losses = 0, list[float]()
