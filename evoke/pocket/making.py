@@ -33,7 +33,7 @@ class Course(NamedTuple):
 COURSES = (
     Course("walk", 40, (), 0.05),
     Course("fumble", 6, ("take", "go to"), 0.05),
-    Course("last", 5, ("take", "put", "go to"), 0.15),
+    Course("last", 5, ("take", "put", "go to"), 0.4),
 )
 _PARTS = sum(course.parts for course in COURSES)
 
