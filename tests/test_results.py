@@ -14,10 +14,11 @@ from evoke.runtime.stages import RunFolder, Stage
 from evoke.studies.catalogue import redraw
 
 LAPTOP = bundled("figures/laptop")
+COMMITTED = pytest.mark.parametrize("stored", [LAPTOP, bundled("figures/pocket")], ids=lambda folder: folder.name)
 
 
-def committed_episodes():
-    return pd.DataFrame(row for name in recorded_experiments(LAPTOP) for row in read_records(LAPTOP, name).episodes)
+def committed_episodes(folder):
+    return pd.DataFrame(row for name in recorded_experiments(folder) for row in read_records(folder, name).episodes)
 
 
 def episodes(wins, **labels):
@@ -64,10 +65,11 @@ def test_a_finished_stage_that_was_cut_is_named(tmp_path):
         runs.run(stage)
 
 
-def test_the_committed_tables_are_what_the_committed_records_give(tmp_path):
-    redraw(folder := shutil.copytree(LAPTOP, tmp_path / "laptop", ignore=shutil.ignore_patterns("*.csv")))
+@COMMITTED
+def test_the_committed_tables_are_what_the_committed_records_give(stored, tmp_path):
+    redraw(folder := shutil.copytree(stored, tmp_path / stored.name, ignore=shutil.ignore_patterns("*.csv")))
     assert {p.name: p.read_text() for p in folder.glob("*.csv")} == {
-        p.name: p.read_text() for p in LAPTOP.glob("*.csv")
+        p.name: p.read_text() for p in stored.glob("*.csv")
     }
 
 
@@ -78,8 +80,9 @@ def test_the_elicitation_table_tells_its_conditions_apart_without_the_protocol()
     assert "nonsense words" in (LAPTOP / "elicitation.tex").read_text()
 
 
-def test_the_committed_episodes_replay(official_games):
-    records = committed_episodes().query("benchmark == 'alfworld'")
+@COMMITTED
+def test_the_committed_episodes_replay(stored, official_games):
+    records = committed_episodes(stored).query("benchmark == 'alfworld'")
     assert [len(records[records.method == method].task.unique()) for method in ("Bootstrap", "EVOKE")] == [274, 274]
     assert records.query("experiment == 'main' and method == 'EVOKE' and won").replayed.all()
     for episode in records.itertuples():
