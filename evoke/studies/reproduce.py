@@ -60,6 +60,7 @@ def _execute(name: str, parameters: dict[str, Any]) -> Any:
         options = {"progress_bar": False, "stdout_file": sys.stdout, "start_timeout": 300, "config": config}
         options["kernel_manager_class"] = _OwnPython
         options["extra_arguments"] = ["--log-level=CRITICAL"]  # or it may report its own shutdown as an error
+        options["extra_arguments"] += ["--IPKernelApp.capture_fd_output=False"]  # or a seed's lines would show twice
         try:
             return papermill.execute_notebook(bundled(f"nbs/experiments/{name}.ipynb"), None, parameters, **options)
         except papermill.PapermillExecutionError as error:
