@@ -13,14 +13,15 @@ from conftest import assert_refused, run
 
 from evoke.environment import Moment
 from evoke.envs.alfworld.engine import House
+from evoke.envs.alfworld.example import HOT_APPLE
 from evoke.envs.alfworld.floor_plans import TEST_PLANS
-from evoke.envs.alfworld.houses import generate_house
+from evoke.envs.alfworld.houses import game_file, generate_house
 from evoke.model.backbone import Backbone
 from evoke.model.packing import Tree
 from evoke.model.scoring import log_probabilities
 from evoke.model.shipped import SHIPPED, locate
 from evoke.results.records import read_records
-from evoke.runtime.files import bundled, read_json
+from evoke.runtime.files import bundled, read_json, write_json
 from evoke.settings import load_settings
 
 TINY_DEMO = {"generated_games": 24, "generated_test_games": 6, "bootstrap_games": 6, "rounds": 1, "round_games": 3}
@@ -29,6 +30,15 @@ TINY_DEMO |= {"validation_games": 2, "max_steps": 12, "policy_steps": 6, "precis
 
 def sets(changes):
     return [part for name, value in changes.items() for part in ("--set", f"{name}={value}")]
+
+
+@pytest.fixture
+def room_path(tmp_path):
+    """A kitchen with a garbage can, as every room that the policy trained in has."""
+    room = [("CounterTop", 0, ["Apple", "Bread"]), ("DiningTable", 1, ["Mug"]), ("Drawer", 2, ["Spoon"])]
+    room += [("Fridge", 3, ["Egg"]), ("GarbageCan", 4, []), ("Microwave", 5, []), ("SinkBasin", 6, [])]
+    write_json(tmp_path / "game.tw-pddl", game_file(room, HOT_APPLE))
+    return tmp_path / "game.tw-pddl"
 
 
 def test_they_are_small_and_say_what_they_are():
@@ -57,8 +67,8 @@ def test_the_base_knows_whether_a_named_object_is_there():
 
 
 @pytest.mark.parametrize("goal, deed", [(None, "heat apple 1"), ("Cool some apple and put it in fridge", "cool apple")])
-def test_the_policy_plays_under_the_goal_that_it_is_given(kitchen_path, capsys, goal, deed):
-    command = "play", kitchen_path, "--model", "pocket-evoke", *(["--goal", goal] if goal else [])
+def test_the_policy_plays_under_the_goal_that_it_is_given(room_path, capsys, goal, deed):
+    command = "play", room_path, "--model", "pocket-evoke", *(["--goal", goal] if goal else [])
     assert f"\n> {deed}" in (told := run(capsys, *command).stdout) and "Won in" in told
     lines = [json.loads(line) for line in run(capsys, *command, "--json").stdout.splitlines()]
     assert lines[0]["action"] is None and [line["won"] for line in lines].index(True) == len(lines) - 1
@@ -74,8 +84,8 @@ def test_the_policy_plays_under_the_goal_that_it_is_given(kitchen_path, capsys, 
         ("put an egg in fridge", "met already"),
     ],
 )
-def test_a_goal_that_the_house_does_not_allow_is_refused(kitchen_path, capsys, goal, cause):
-    assert_refused(run(capsys, "play", kitchen_path, "--model", "pocket-evoke", "--goal", goal), cause)
+def test_a_goal_that_the_house_does_not_allow_is_refused(room_path, capsys, goal, cause):
+    assert_refused(run(capsys, "play", room_path, "--model", "pocket-evoke", "--goal", goal), cause)
 
 
 def test_they_are_not_run_on_the_other_grammar(official, capsys):
@@ -83,11 +93,11 @@ def test_they_are_not_run_on_the_other_grammar(official, capsys):
     assert_refused(run(capsys, "play", game, "--model", "pocket-evoke"), "'put' grammar")
 
 
-def test_a_folder_of_the_same_name_is_never_taken_for_one(kitchen_path, capsys, monkeypatch):
-    monkeypatch.chdir(kitchen_path.parent)
+def test_a_folder_of_the_same_name_is_never_taken_for_one(room_path, capsys, monkeypatch):
+    monkeypatch.chdir(room_path.parent)
     shutil.copytree(locate("pocket-evoke"), "pocket")
-    assert_refused(run(capsys, "play", kitchen_path, "--model", "pocket"), "./pocket")
-    assert "Won in" in run(capsys, "play", kitchen_path, "--model", "./pocket").stdout
+    assert_refused(run(capsys, "play", room_path, "--model", "pocket"), "./pocket")
+    assert "Won in" in run(capsys, "play", room_path, "--model", "./pocket").stdout
 
 
 def test_the_policy_is_the_one_in_the_records(official, tmp_path, capsys, monkeypatch):

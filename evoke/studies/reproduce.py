@@ -57,8 +57,8 @@ def _execute(name: str, parameters: dict[str, Any]) -> Any:
     # The kernel listens on a socket file, and on no port. A socket's path must be short, which $TMPDIR may not be.
     with tempfile.TemporaryDirectory(dir="/tmp") as private:
         config = Config({"KernelManager": {"transport": "ipc", "ip": f"{private}/kernel"}})
-        options = {"progress_bar": False, "stdout_file": sys.stdout, "start_timeout": 300, "config": config}
-        options["kernel_manager_class"] = _OwnPython
+        options: dict[str, Any] = {"progress_bar": False, "stdout_file": sys.stdout, "start_timeout": 300}
+        options |= {"config": config, "kernel_manager_class": _OwnPython}
         options["extra_arguments"] = ["--log-level=CRITICAL"]  # or it may report its own shutdown as an error
         options["extra_arguments"] += ["--IPKernelApp.capture_fd_output=False"]  # or a seed's lines would show twice
         try:
