@@ -1,7 +1,5 @@
 """Tiny random models of other families: packed where that is exact, and plain elsewhere."""
 
-from datetime import date
-
 import pytest
 import torch
 from conftest import tokenizer_with
@@ -95,7 +93,8 @@ def test_a_row_is_what_each_familys_template_writes(template):
     encoder, asked = Encoder(tokenizer), messages("", "Goal: put a hot apple in fridge.")
     row = [*encoder.chat(asked), *encoder.reply("go to fridge 1")]
     chat = [*asked, {"role": "assistant", "content": "go to fridge 1"}]
-    options = {"enable_thinking": False, "return_dict": False, "strftime_now": date(2026, 1, 1).strftime}
+    dated = tokenizer.chat_template.replace('strftime_now("%d %B %Y")', '"01 January 2026"')
+    options = {"enable_thinking": False, "return_dict": False, "chat_template": dated}
     assert tokenizer.apply_chat_template(chat, **options)[: len(row)] == row
     assert tokenizer.decode(encoder.end) == ENDS[template]
 

@@ -109,7 +109,8 @@ def test_notebooks_run_on_our_interpreter_in_any_surroundings(tmp_path):
     write_json(tmp_path / "jupyter/kernels/python3/kernel.json", {"argv": ["false"], "display_name": "Another"})
     (long := tmp_path / ("t" * 100)).mkdir()
     env = {"JUPYTER_PATH": str(tmp_path / "jupyter"), "TMPDIR": str(long), "TQDM_DISABLE": "1", "ALFWORLD_DATA": ""}
-    sets = "model=pocket-evoke weights=pretrained system_message= rounds=1 max_steps=20 generated_test_games=2"
+    sets = "model=pocket-evoke weights=pretrained system_message= rounds=1 max_steps=20 generated_test_games=3"
+    sets += " bootstrap_rate=1e-7 round_rate=1e-7"  # so that it still wins
     options = [part for each in sets.split() for part in ("--set", each)]
     result = evoke("reproduce", "--profile", "smoke", "--only", "main", *options, cwd=tmp_path, env=env)
     assert result.returncode == 0, result.stderr
