@@ -106,10 +106,13 @@ def test_a_dry_run_lists_what_is_missing_and_runs_nothing(copy, capsys):
     assert sorted(copy.rglob("stage.json")) == before
 
 
-def test_bench_measures_all_four_paths(copy, capsys):
+def test_bench_measures_each_path_and_each_peer(copy, capsys):
     result = run(capsys, "bench", "--profile", "smoke", "--json")
     report = json.loads(result.stdout)
-    assert all(report[key]["speedup"] > 0 for key in ("branch", "ranking_paper", "ranking_compact", "rollout"))
+    keys = "branch", "ranking_paper", "ranking_compact", "rollout", "ranking_trl", "bootstrap_trl"
+    assert all(report[key]["speedup"] > 0 for key in keys)
+    assert report["ranking_trl"]["speedup"] == min(report["ranking_trl"][f"{p}_speedup"] for p in ("paper", "compact"))
+    assert ("speedup" if shutil.which("llama-server") else "skipped") in report["rollout_server"]
     assert report["rollout"]["same_actions"] == report["rollout"]["steps"]
 
 

@@ -160,8 +160,9 @@ def test_training_resumes_from_its_checkpoint_to_the_same_weights(changes, tmp_p
     assert torch.equal(adapter_weights(tmp_path / "whole"), adapter_weights(tmp_path / "killed"))
 
 
-@pytest.mark.parametrize("score", ["mean", "fork"])
-def test_a_packs_loss_is_the_mean_of_its_groups_losses_worked_one_by_one(score):
+@pytest.mark.parametrize("score, tails", [("mean", True), ("fork", True), ("fork", False)])
+@torch.no_grad()
+def test_a_packs_loss_is_the_mean_of_its_groups_losses_worked_one_by_one(score, tails):
     settings, prompt, model = SETTINGS.changed({"score": score}), BACKBONE.prompt, BACKBONE.load()
     episode, losses = collect(pack_tokens=9999)[0], []
     for view, group in episode.decisions():
@@ -175,7 +176,7 @@ def test_a_packs_loss_is_the_mean_of_its_groups_losses_worked_one_by_one(score):
         count = len(group.positives)
         ranked = ranking_loss(scores[:count], scores[count:], settings.tau, settings.lam) if group.competitors else 0
         losses.append(ranked - torch.stack(totals[:count]).logsumexp(0))
-    (pack,) = pack_episode(episode, prompt, settings.changed({"pack_tokens": 9999}))
+    (pack,) = pack_episode(episode, prompt, settings.changed({"pack_tokens": 9999}), tails=tails)
     torch.testing.assert_close(
         Objective.of(settings)(model, pack)["loss"], torch.stack(losses).mean(), atol=1e-3, rtol=0
     )

@@ -79,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
     option("--out", type=Path, metavar="FILE", help="the page (explorer.html, beside the records)")
     option = add("bench", commands.bench, "time fast paths beside plain ones", running, results)
     option("--json", action="store_true", help="print the report as JSON")
+    option("--device", choices=["cuda"], type=str.lower, help="check a GPU instead; needs no download")
     option = add("fetch", commands.fetch, "download a benchmark's data", profile=None)
     option("benchmark", choices=["alfworld", "webshop", "search"], type=str.lower)
     option("--url", help="a mirror of the archive")

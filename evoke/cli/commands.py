@@ -203,10 +203,16 @@ def explore(args: Namespace) -> None:
 
 def bench(args: Namespace) -> None:
     "Time the fast paths."
+    from evoke.speed.gpu import check_device
     from evoke.speed.report import bench, describe
 
+    if args.device and args.set:
+        raise EvokeError("--device runs a fixed check, so it takes no --set")
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        report = bench(args.profile, dict(args.set), args.runs, args.figures)
+        if args.device:
+            report = check_device(args.device, args.runs)
+        else:
+            report = bench(args.profile, dict(args.set), args.runs, args.figures)
     print(json.dumps(report, indent=1) if args.json else describe(report))
 
 

@@ -25,10 +25,14 @@ class Pack:
     observations: list[int] = field(default_factory=list)  # the completions that are no actions
     before_fork: list[bool] = field(default_factory=list)  # for each completion's tokens: is it in the fork score
 
-    def add_group(self, prompt: Sequence[int], completions: Sequence[Sequence[int]], positives: int) -> None:
-        "Add a prompt and its candidates, the positives first."
-        for completion in completions:
-            counted = fork_length(completion, completions[:positives])
+    def add_group(
+        self, prompt: Sequence[int], completions: Sequence[Sequence[int]], positives: int, tails: bool = True
+    ) -> None:
+        "Add a prompt and its candidates, the positives first. Without `tails`, a competitor ends at its fork."
+        forks = [fork_length(completion, completions[:positives]) for completion in completions]
+        if not tails:
+            completions = [completion[:fork] for completion, fork in zip(completions, forks, strict=True)]
+        for completion, counted in zip(completions, forks, strict=True):
             self.before_fork += [place < counted for place in range(len(completion))]
         self.groups.append((self.tree.add(prompt, completions), positives))
 
@@ -49,7 +53,7 @@ def count_tokens(packs: Iterable[Pack]) -> int:
 
 # %% ../../nbs/method/03_packs.ipynb #a82e2114
 def pack_episode(
-    episode: LabelledEpisode, prompt: Prompt, settings: Settings, need_competitors: bool = False
+    episode: LabelledEpisode, prompt: Prompt, settings: Settings, need_competitors: bool = False, tails: bool = True
 ) -> list[Pack]:
     "An episode's groups, in as few packs as the settings allow."
     packs: list[Pack] = []
@@ -62,7 +66,7 @@ def pack_episode(
         if not packs or settings.pack_by == "decision" or len(packs[-1].tree.tokens) > room:
             packs.append(Pack())
         completions = [prompt.completion(action) for action in (*group.positives, *group.competitors)]
-        packs[-1].add_group(asked, completions, len(group.positives))
+        packs[-1].add_group(asked, completions, len(group.positives), tails)
         if settings.prediction_weight and group.original and len(view.history) < len(episode.history):
             action, seen, _ = episode.history[len(view.history)]
             packs[-1].add_observation([*asked, *prompt.completion(action)], prompt.completion(seen))

@@ -43,8 +43,9 @@ def train_ranking(
     """
 
     def packed(some: Sequence[LabelledEpisode]) -> list[Pack]:
-        need_competitors = not updates.settings.imitation_weight
-        return [pack for episode in some for pack in pack_episode(episode, prompt, updates.settings, need_competitors)]
+        settings = updates.settings
+        options = {"need_competitors": not settings.imitation_weight, "tails": settings.score != "fork"}
+        return [pack for episode in some for pack in pack_episode(episode, prompt, settings, **options)]
 
     packs = packed(episodes)
     if not packs:

@@ -174,7 +174,8 @@ class Backbone:
             config = type(self.config).from_dict(
                 self.config.to_dict() | (_TINY if self.settings.weights == "tiny" else {})
             )
-            return AutoModelForCausalLM.from_config(config, **options).to(self.device)
+            with torch.device(self.device):
+                return AutoModelForCausalLM.from_config(config, **options)
         try:
             if over_all_gpus and self.device == "cuda":
                 return AutoModelForCausalLM.from_pretrained(

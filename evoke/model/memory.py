@@ -31,7 +31,7 @@ class Memory:
         "Make room for `tokens`, and return how many are already read. The last `outputs` are always read anew."
         kept = min(shared_length(self.tokens, tokens), len(tokens) - outputs)
         if len(tokens) > self.states.shape[3]:
-            config, room = model.config.get_text_config(), (len(tokens) * 3 // 2 // _KEY_STEP + 1) * _KEY_STEP
+            config, room = model.config.get_text_config(), (len(tokens) * 5 // 4 // _KEY_STEP + 1) * _KEY_STEP
             heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
             size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
             shape = (config.num_hidden_layers, 2, heads, room, size)
