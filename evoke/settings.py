@@ -99,7 +99,7 @@ class CollectionSettings(Part):
     state_sampling: Literal["behaviour", "stage"]
     train_other_steps: bool
     other_goals: Annotated[int, Field(ge=0, le=1000)]
-    search: Literal["truth", "listed", "upwards", "downwards", "common"]
+    search: Literal["truth", "listed", "upwards", "downwards", "common", "any"]
     max_positives: Size
     max_competitors: Count
     competitors: Literal["policy", "heuristic", "random", "least_likely"]

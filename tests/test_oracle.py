@@ -12,7 +12,7 @@ from evoke.envs.alfworld.example import HOT_APPLE, kitchen
 from evoke.envs.alfworld.games import parse_game
 from evoke.envs.alfworld.goals import TASKS, HouseGoal
 from evoke.envs.alfworld.houses import game_file, generate_game
-from evoke.envs.alfworld.looking import CommonOrder, LikeliestOrder
+from evoke.envs.alfworld.looking import AnyOrder, CommonOrder, LikeliestOrder
 from evoke.envs.alfworld.oracle import Oracle
 from evoke.envs.alfworld.planner import Planner, shortest_plan
 
@@ -75,7 +75,7 @@ def test_games_that_stall_a_general_planner_need_little_search(official_games, t
     assert planner.plan(game.start).cost < 12 and len(planner._known) < 500
 
 
-@pytest.mark.parametrize("order_name", ["truth", "likeliest", "common"])
+@pytest.mark.parametrize("order_name", ["truth", "likeliest", "common", "any"])
 @given(st.integers(), st.sampled_from(list(TASKS)), st.booleans())
 def test_any_positives_win_any_proposed_goal_after_any_detour(order_name, seed, task, reads_actions):
     rng = Random(seed)
@@ -84,6 +84,7 @@ def test_any_positives_win_any_proposed_goal_after_any_detour(order_name, seed, 
         "truth": None,
         "likeliest": LikeliestOrder([game]),
         "common": CommonOrder([game]),
+        "any": AnyOrder(),
     }
     oracle, moment = Oracle(orders[order_name], reads_actions), wander(game, rng, 12)
     proposed = oracle.propose(moment, game.goal, 3, rng)

@@ -24,9 +24,9 @@ def test_the_order_follows_the_goal_and_markup_stays_text(page, tmp_path):
     row = {"method": "EVOKE", "step": 0, "last_turn": MARKUP, "outcome": MARKUP, "label": "positive"}
     best = {MARKUP: "go to microwave 1", "a cool apple": "go to fridge 1"}
     scores = [row | {"goal": g, "action": a, "score": -(a != best[g])} for g in best for a in best.values()]
-    played = {"method": "EVOKE", "split": "unseen", "seed": 0, "won": False, "task": "kitchen"}
+    played = {"won": False, "task": "kitchen"}
     episode = replay(played | {"actions": ["go to fridge 1", MARKUP]}, kitchen())
-    (tmp_path / "page.html").write_text(explorer_page(scores, [episode], MARKUP))
+    (tmp_path / "page.html").write_text(explorer_page(scores, {MARKUP: [episode]}, MARKUP))
     errors = []
     page.on("pageerror", lambda error: errors.append(error))
     page.goto((tmp_path / "page.html").as_uri())
@@ -36,4 +36,7 @@ def test_the_order_follows_the_goal_and_markup_stays_text(page, tmp_path):
     assert "fridge 1 is closed" not in page.inner_text("#story")
     page.fill("#step", "2")
     assert "fridge 1 is closed" in page.inner_text("#story") and MARKUP in page.inner_text("#story")
+    page.goto("about:blank")
+    page.go_back()
+    assert page.locator("#rankings td").first.inner_text() == best[page.inner_text("#goal :checked")]
     assert not errors and not page.locator("img, b").count() and page.title() == "The goal-flip explorer"

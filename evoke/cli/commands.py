@@ -12,6 +12,7 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -175,29 +176,35 @@ def explore(args: Namespace) -> None:
     "Write the explorer's page."
     from evoke.envs.registry import open_benchmark
     from evoke.results.migrations import stored_settings
-    from evoke.results.page import explorer_page, replay
+    from evoke.results.page import distinct_runs, explorer_page, replay
     from evoke.results.records import read_records, recorded_experiments
     from evoke.runtime.stages import RunFolder
-    from evoke.settings import profile_name
+    from evoke.settings import Settings, profile_name
 
     if args.out and args.out.exists() and b"<title>The goal-flip explorer" not in args.out.read_bytes()[:500]:
         raise EvokeError(f"{args.out} already exists, and is no explorer page; give --out a new file")
-    folder, scores, episodes = args.figures / profile_name(args.profile), list[Any](), []
-    for name in recorded_experiments(folder) or ["main"]:
-        note, played, measured = read_records(folder, name)
-        scores += [row for row in measured if row["measure"] == "explorer" and row["seed"] == note["seeds"][0]]
+    folder, runs = args.figures / profile_name(args.profile), {}
+    records = {name: read_records(folder, name) for name in recorded_experiments(folder) or ["main"]}
+    measured = [row for note, _, rows in records.values() for row in rows if row["seed"] == note["seeds"][0]]
+    scores = [row for row in measured if row["measure"] == "explorer"]
+
+    @cache
+    def games(settings: Settings) -> dict[str, Task]:
         try:
-            whole_text = stored_settings(note["settings"] | {"prompt_format": "paper"})
-            splits = open_benchmark(whole_text, RunFolder(args.runs)).splits if played else {}
+            splits = open_benchmark(settings, RunFolder(args.runs)).splits
         except EvokeError as error:
-            print(f"{name} is shown without observations: {error}")
-            splits = {}
-        tasks = {task.name: task for split in splits.values() for task in split}
-        episodes += [replay(row, tasks.get(row["task"])) for row in played]
+            print(f"{settings.benchmark} is shown without observations: {error}")
+            return {}
+        return {task.name: task for split in splits.values() for task in split}
+
+    for title, rows in distinct_runs(records).items():
+        settings = stored_settings(records[title.partition(":")[0]].note["settings"])
+        tasks = games(settings.changed({"prompt_format": "paper", "seeds": 0}))
+        runs[title] = [replay(row, tasks.get(row["task"])) for row in rows]
     caption = f"From the records of the {folder.name} profile."
     if scores:
         caption += f" Scores: {scores[0]['backbone']}; {scores[0]['protocol']}."
-    write_atomically(path := args.out or folder / "explorer.html", explorer_page(scores, episodes, caption).encode())
+    write_atomically(path := args.out or folder / "explorer.html", explorer_page(scores, runs, caption).encode())
     print(f"Open {path}")
 
 

@@ -9,6 +9,7 @@ __all__ = ['count_jobs', 'side_by_side']
 from collections.abc import Callable, Iterator, Sequence
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib.externals.loky import get_reusable_executor
 
 from .progress import SHOW_BARS
 
@@ -28,6 +29,6 @@ def count_jobs(setting: int, seeds: Sequence[int]) -> int:
 def side_by_side(job: Callable[[int], object], seeds: Sequence[int], count: int) -> Iterator[int]:
     "Run `job` for each seed, in `count` processes of one thread, and yield each seed as it ends."
     with parallel_config("loky", inner_max_num_threads=1):
-        return Parallel(count, return_as="generator_unordered", batch_size=1)(
-            delayed(_alone)(job, seed) for seed in seeds
-        )
+        pool = Parallel(count, return_as="generator_unordered", batch_size=1)
+    yield from pool(delayed(_alone)(job, seed) for seed in seeds)
+    get_reusable_executor(reuse=True).shutdown()  # or the processes would keep their memory for five more minutes

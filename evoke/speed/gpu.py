@@ -119,7 +119,8 @@ def check_device(device: str, runs: Path, shape: dict[str, Any] = QWEN_3B, promp
     for precision in dict.fromkeys(("float32", pocket.precision)):
         report[f"agreement_{precision}"] = agreement(pocket.changed(precision=precision))
     policy, plain = (Policy(model, pocket.prompt) for model in (pocket.merged(None), make_plain(pocket.merged(None))))
-    report["ranking_compact"] = time_ranking(pocket, label(policy, benchmark, pocket.settings, COMPACT, 16), 10**5)
-    report["rollout"] = time_rollout(policy, plain, list(play(policy, benchmark.tasks("unseen"), 20, 16)), 10**5)
+    budget = 25 * prompt_tokens
+    report["ranking_compact"] = time_ranking(pocket, label(policy, benchmark, pocket.settings, COMPACT, 8), budget)
+    report["rollout"] = time_rollout(policy, plain, list(play(policy, benchmark.tasks("unseen"), 20, 16)), budget)
     report["matrix"] = {"gflops": matrix_gflops(pocket)}
     return report | at_size(shape, prompt_tokens, pocket, benchmark)

@@ -14,7 +14,7 @@ from ...benchmark import Labels, Teacher
 from ...environment import Moment, Task
 from .engine import House, Move, is_closed, legal_moves
 from .goals import TASKS, HouseGoal, fitting_goals, read_goal
-from .looking import CommonOrder, LikeliestOrder
+from .looking import LookingOrder
 from .planner import IMPOSSIBLE, Plan, Planner, shortest_plan
 from .scene import Scene, State
 from ...runtime.files import EvokeError
@@ -82,7 +82,7 @@ def _just_reached(moment: Moment) -> str:
 class Oracle(Teacher):
     "ALFWorld's teacher. With no `looking_order` it searches where the object really is."
 
-    looking_order: LikeliestOrder | CommonOrder | None = None
+    looking_order: LookingOrder | None = None
     reads_actions: bool = True  # whether the policy's prompt lists what can be taken here
 
     def label(self, moment: Moment, goal: HouseGoal, outcomes: Mapping[str, Moment]) -> Labels:
@@ -118,7 +118,7 @@ class Oracle(Teacher):
             return [reached]  # it is closed, or it would count as searched
         if self.looking_order is None:
             return sorted(known.holding_places(thing))
-        return [self.looking_order.best(known.scene, thing, possible)] if possible else []
+        return self.looking_order.best(known.scene, thing, possible)
 
     @staticmethod
     def _is_direct(move: Move, after: Plan) -> bool:

@@ -22,7 +22,7 @@ from .defeats import why_lost
 from .engine import House
 from .goals import HouseGoal
 from .houses import write_houses
-from .looking import CommonOrder, LikeliestOrder
+from .looking import AnyOrder, CommonOrder, LikeliestOrder
 from .official import has_official_engine, open_game, verdict
 from .oracle import Oracle
 from ...runtime.files import EvokeError, file_digest
@@ -105,6 +105,8 @@ class Alfworld(Benchmark):
         search, reads_actions = settings.search, settings.action_list in ("local", "all")
         if search == "truth":
             return Oracle(None, reads_actions)
+        if search == "any":
+            return Oracle(AnyOrder(), reads_actions)
         if search == "common":
             return Oracle(CommonOrder(games), reads_actions)
         return Oracle(LikeliestOrder([] if search == "listed" else games, search != "upwards"), reads_actions)
