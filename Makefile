@@ -1,5 +1,5 @@
 # Each target sets up .venv first. All but the demo install ALFWorld's planner, which needs a C++ compiler and CMake.
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint export site setup

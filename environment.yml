@@ -3,7 +3,7 @@ name: evoke
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
+  - python=3.14
   - pip
   - jupyterlab
   # For `make site`.

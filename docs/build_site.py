@@ -4,6 +4,7 @@ import inspect
 import shutil
 import subprocess
 import sys
+from annotationlib import Format
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -47,7 +48,12 @@ def api_lines() -> Iterator[str]:
         for own in (symbol.removeprefix(f"{name}.") for symbol in symbols):
             if own.isidentifier() and not own.startswith("_"):
                 thing = getattr(module, own)
-                arguments = "" if inspect.isclass(thing) else f"({', '.join(inspect.signature(thing).parameters)})"
+                names = (
+                    ()
+                    if inspect.isclass(thing)
+                    else inspect.signature(thing, annotation_format=Format.STRING).parameters
+                )
+                arguments = "" if inspect.isclass(thing) else f"({', '.join(names)})"
                 about = (thing.__doc__ or "").partition("\n")[0]
                 yield f"- `{own}{arguments}` {about * (not about.startswith(f'{own}('))}"
 

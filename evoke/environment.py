@@ -88,7 +88,7 @@ class Moment:
     history: tuple[Turn, ...] = ()
 
     @classmethod
-    def first(cls, env: Environment) -> "Moment":
+    def first(cls, env: Environment) -> Moment:
         state, opening = env.start()
         return cls(env, state, env.retell(opening))
 
@@ -100,7 +100,7 @@ class Moment:
     def observation(self) -> str:
         return self.history[-1].observation if self.history else self.opening
 
-    def after(self, *actions: str) -> "Moment":
+    def after(self, *actions: str) -> Moment:
         "Execute `actions` in order."
         state, history = self.state, self.history
         for action in actions:

@@ -236,7 +236,7 @@ class Settings(
         fields = {name: field for part in parts for name, field in part.model_fields.items()}
         return {name: getattr(self, name) for name, field in fields.items() if getattr(self, name) != field.default}
 
-    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+    def changed(self, changes: Mapping[str, Any]) -> Settings:
         return checked(dict(self) | dict(changes))
 
     def recorded(self) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def test_a_write_that_fails_at_any_point_leaves_the_old_records_or_the_new(tmp_p
             patched.setattr(Path, "replace", failing)
             try:
                 write_records(folder, "main", new)
-            except (EvokeError, OSError):
+            except EvokeError, OSError:
                 assert point < 6
         found.append(read_records(folder, "main")[1:])
     assert found == [old[1:]] * 3 + [new[1:]] * 4

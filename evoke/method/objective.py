@@ -7,6 +7,7 @@ __all__ = ['DIVERGED', 'load_loss', 'Objective']
 
 # %% ../../nbs/method/08_objective.ipynb #47ef19e6
 import inspect
+from annotationlib import Format
 from collections import defaultdict
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -27,7 +28,7 @@ def load_loss(name: str, tau: float, lam: float) -> partial[Tensor]:
     "The loss that `module:name` names, tried once so that a fault shows before any training."
     function = import_named(name, "loss")
     try:
-        wanted = inspect.signature(function).parameters
+        wanted = inspect.signature(function, annotation_format=Format.STRING).parameters
         loss = partial(function, **{key: value for key, value in {"tau": tau, "lam": lam}.items() if key in wanted})
         value = loss(
             torch.tensor([-1.0, -2.0], requires_grad=True), torch.tensor([-0.5, -1.5, -3.0], requires_grad=True)
@@ -55,7 +56,7 @@ class Objective:
     prediction_weight: float
 
     @classmethod
-    def of(cls, source: Any) -> "Objective":
+    def of(cls, source: Any) -> Objective:
         "From settings, or from a `RankingConfig`."
         return cls(**{field.name: getattr(source, field.name) for field in fields(cls)})
 

@@ -41,7 +41,7 @@ class Pack:
         self.before_fork += [False] * len(observation)
         self.observations += self.tree.add(prompt, [observation])
 
-    def sealed(self) -> "Pack":
+    def sealed(self) -> Pack:
         "The pack, once nothing more will be added."
         self.tree.seal()
         return self

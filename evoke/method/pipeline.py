@@ -59,7 +59,7 @@ class Pipeline:
     benchmark: Benchmark
     runs: RunFolder
     seed: int
-    rival: "Pipeline | None" = None  # if given, each round collects as many tokens as the rival's did
+    rival: Pipeline | None = None  # if given, each round collects as many tokens as the rival's did
     sizes: Sizes = field(default_factory=Sizes)  # for estimates of time
 
     def adapters(self, selection: Selection = _ALL_DATA) -> list[Stage]:

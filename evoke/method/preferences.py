@@ -42,10 +42,10 @@ class Group(BaseModel):
     stage: str
     positives: Annotated[Actions, Field(min_length=1)]
     competitors: Actions = ()
-    alone: "Group | None" = None  # the original goal's group as it would be with no other goal, if that differs
+    alone: Group | None = None  # the original goal's group as it would be with no other goal, if that differs
 
     @model_validator(mode="after")
-    def _sides_differ(self) -> "Group":
+    def _sides_differ(self) -> Group:
         check_sides(self.positives, self.competitors)
         return self
 
@@ -59,7 +59,7 @@ class LabelledState(BaseModel):
     groups: list[Group]
 
     @classmethod
-    def at(cls, moment: Moment, groups: list[Group]) -> "LabelledState":
+    def at(cls, moment: Moment, groups: list[Group]) -> LabelledState:
         local = tuple(moment.env.local_actions(moment.state))
         return cls(step=len(moment.history), actions=tuple(moment.actions), local_actions=local, groups=groups)
 
@@ -93,7 +93,7 @@ class LabelledEpisode(BaseModel):
         return found
 
     @model_validator(mode="after")
-    def _steps_exist(self) -> "LabelledEpisode":
+    def _steps_exist(self) -> LabelledEpisode:
         if any(state.step > len(self.history) for state in self.states):
             raise ValueError("a state lies past the end of the history")
         return self

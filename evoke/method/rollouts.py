@@ -24,7 +24,7 @@ class Episode:
     own_actions: dict[int, str] = field(default_factory=dict)  # by step: what the policy chose, if it was asked
 
     @classmethod
-    def begin(cls, task: Task) -> "Episode":
+    def begin(cls, task: Task) -> Episode:
         return cls(task, [Moment.first(task.env)])
 
     @property
@@ -51,7 +51,7 @@ class Episode:
     def over(self) -> bool:
         return self.won or not self.now.actions
 
-    def take(self, *actions: str) -> "Episode":
+    def take(self, *actions: str) -> Episode:
         for action in actions:
             self.moments.append(self.now.after(action))
         return self

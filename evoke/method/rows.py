@@ -35,7 +35,7 @@ class Row(Record):
     competitors: Annotated[list[Text], BeforeValidator(lambda given: [] if given is None else given)] = []
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> "Row":
+    def _makes_sense(self) -> Row:
         check_sides([each.strip() for each in self.positives], [each.strip() for each in self.competitors])
         if not isinstance(self.prompt, str) and self.prompt[-1].role == "assistant":
             raise ValueError("the prompt ends with a reply")

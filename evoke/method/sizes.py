@@ -29,7 +29,7 @@ class Sizes:
     plan: float = 6
 
     @classmethod
-    def measured(cls, prompt: Prompt, teacher: Teacher, tasks: Sequence[Task]) -> "Sizes":
+    def measured(cls, prompt: Prompt, teacher: Teacher, tasks: Sequence[Task]) -> Sizes:
         "From the demonstrations of `tasks`."
         rows = []
         for task in tasks:

@@ -105,7 +105,7 @@ def context_of(config: Any) -> int:
 class Backbone:
     "A model's settings and prompt, and the ways to load its weights."
 
-    def __init__(self, settings: Settings, like: "Backbone | None" = None) -> None:
+    def __init__(self, settings: Settings, like: Backbone | None = None) -> None:
         "`like` saves loading the same tokenizer again."
         transformers.logging.disable_progress_bar()
         self.settings, self.source = settings, locate(settings.model)
@@ -128,7 +128,7 @@ class Backbone:
                 f"{settings.model_revision} that it was trained with"
             )
 
-    def changed(self, **settings: Any) -> "Backbone":
+    def changed(self, **settings: Any) -> Backbone:
         return Backbone(self.settings.changed(settings), like=self)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -95,7 +95,7 @@ class Policy:
         ends = model.generation_config.eos_token_id or prompt.end
         self.ends = {prompt.end, *(ends if isinstance(ends, list) else [ends])}
 
-    def sampling(self, seed: int) -> "Policy":
+    def sampling(self, seed: int) -> Policy:
         "The same policy, drawing each token by its probability. A guess is still kept only where the draw matches it."
         return Policy(self.model, self.prompt, self.grammar, seed)
 

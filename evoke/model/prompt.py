@@ -28,7 +28,7 @@ class View(NamedTuple):
     local_actions: Sequence[str]
 
     @classmethod
-    def of(cls, moment: Moment, goal: str) -> "View":
+    def of(cls, moment: Moment, goal: str) -> View:
         return cls(goal, moment.opening, moment.history, moment.actions, moment.env.local_actions(moment.state))
 
 # %% ../../nbs/model/02_prompt.ipynb #f1ee55ce

@@ -162,7 +162,7 @@ class Corpus:
     series: str = "walk"  # each has walks of its own
 
     @classmethod
-    def of(cls, training_games: Sequence[Task]) -> "Corpus":
+    def of(cls, training_games: Sequence[Task]) -> Corpus:
         "From a benchmark's training split, which has no validation floor plan in it."
         tasks = [task for task in training_games if int(floor_plan(task)) not in TEST_PLANS]
         houses = [task.env for task in tasks if isinstance(task.env, House)]

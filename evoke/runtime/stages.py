@@ -36,7 +36,7 @@ class Stage:
     title: str
     inputs: Mapping[str, Any]  # all that the result depends on, besides the parents
     build: Callable[[Path], Mapping[str, Any]]  # fills a folder, and returns facts worth recording
-    parents: tuple["Stage", ...] = ()
+    parents: tuple[Stage, ...] = ()
     work: float = 1  # roughly, in training tokens; only the estimate of the time left uses it
     subject: str = ""  # what the titles of later stages call its result, such as "round 2"
 

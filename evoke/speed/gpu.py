@@ -10,6 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -96,7 +97,7 @@ def _play(backbone: Backbone, prompt_tokens: int, benchmark: Benchmark) -> dict[
         wander()
     memories = [Memory() for _ in episodes]
     step()  # reads the histories
-    return {"games": len(episodes), "seconds_a_step": seconds(lambda: [step() for _ in range(3)]) / 3}
+    return {"games": len(episodes), "seconds_a_step": fmean(seconds(step) for _ in range(3))}
 
 
 def at_size(shape: dict[str, Any], prompt_tokens: int, pocket: Backbone, benchmark: Benchmark) -> dict[str, Any]:

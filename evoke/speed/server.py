@@ -109,7 +109,7 @@ def _replay_on_server(
     prompt, slots = policy.prompt, len(steps[0])
     greedy = {"samplers": ["top_k"], "top_k": 1, "cache_prompt": True, "return_tokens": True}
     greedy["response_fields"] = ["tokens"]
-    asked = [
+    asked: list[list[dict[str, Any]]] = [
         [greedy | {"prompt": prompt.encode(v), "n_predict": prompt.longest(v), "id_slot": n} for n, v in live.items()]
         for live in steps
     ]

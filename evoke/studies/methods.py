@@ -18,13 +18,13 @@ if TYPE_CHECKING:  # drawing the figures needs these definitions, and no PyTorch
     from evoke.method.pipeline import Pipeline
 
 # %% ../../nbs/studies/02_methods.ipynb #de9c755e
-def after_round(number: int, **selection: Any) -> Callable[["Pipeline"], Stage]:
+def after_round(number: int, **selection: Any) -> Callable[[Pipeline], Stage]:
     "The adapter after a round, trained on a selection of EVOKE's data. Round 0 is the bootstrap, and -1 the last."
     return lambda pipeline: pipeline.adapters(Selection(**selection))[number]
 
 
-def _grpo_after_round(number: int) -> Callable[["Pipeline"], Stage]:
-    def adapter(pipeline: "Pipeline") -> Stage:
+def _grpo_after_round(number: int) -> Callable[[Pipeline], Stage]:
+    def adapter(pipeline: Pipeline) -> Stage:
         from evoke.studies.grpo import grpo
 
         return grpo(pipeline, pipeline.adapters()[number])
@@ -37,7 +37,7 @@ class Method:
     "A way to get an adapter."
 
     name: str
-    adapter: Callable[["Pipeline"], Stage | None] = field(default=after_round(-1), compare=False)
+    adapter: Callable[[Pipeline], Stage | None] = field(default=after_round(-1), compare=False)
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the profile's settings
     equal_tokens: bool = False  # whether each round gets the tokens of EVOKE's, however many games that takes
 
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 
     method: Method
     split: str = "unseen"
-    measure: Callable[["Pipeline", Stage | None, str], Stage] | None = None  # with none, the split is played
+    measure: Callable[[Pipeline, Stage | None, str], Stage] | None = None  # with none, the split is played
     shown_as: str = ""
 
 # %% ../../nbs/studies/02_methods.ipynb #d28eaa3c

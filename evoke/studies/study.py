@@ -62,7 +62,7 @@ class Entry(NamedTuple):
     stage: Stage  # the last of its stages
 
     @classmethod
-    def of(cls, trial: Trial, pipeline: Pipeline) -> "Entry":
+    def of(cls, trial: Trial, pipeline: Pipeline) -> Entry:
         adapter = trial.method.adapter(pipeline)
         if trial.measure:
             return cls(trial, pipeline, trial.measure(pipeline, adapter, trial.split))

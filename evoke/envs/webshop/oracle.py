@@ -30,7 +30,7 @@ class Prospect(NamedTuple):
     reward: float
     haste: int  # minus the steps that it takes
 
-    def after(self, steps: int) -> "Prospect":
+    def after(self, steps: int) -> Prospect:
         return Prospect(self.reward, self.haste - steps)
 
 
