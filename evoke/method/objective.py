@@ -68,7 +68,7 @@ class Objective:
     @property
     def uses(self) -> tuple[Any, ...]:
         "The user's code, for a stage's name."
-        return (self.own_loss.func,) if self.own_loss else ()
+        return (self.own_loss.func,) if self.own_loss else ()  # type: ignore[attr-defined]
 
     def __call__(self, model: Any, pack: Pack) -> dict[str, Tensor]:
         "The pack's `loss`, and the other figures for each group that has them."

@@ -9,10 +9,12 @@ __all__ = ['SHOW_BARS', 'progress']
 import sys
 from contextvars import ContextVar
 from math import inf
+from threading import RLock
 
 from tqdm import tqdm
 
 # %% ../../nbs/runtime/03_progress.ipynb #d0b0bd52
+tqdm.set_lock(RLock())  # its own lock is a semaphore, which Python reports as leaked when a kernel is shut down
 SHOW_BARS = ContextVar("SHOW_BARS", default=True)  # processes that share a terminal would garble each other's
 
 

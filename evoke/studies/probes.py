@@ -84,10 +84,10 @@ def _predictions(features: np.ndarray, truth: np.ndarray, part: np.ndarray) -> n
         return float(np.mean([right[truth[validation] == side].mean() for side in (False, True)]))
 
     def fit(layer: int, strength: float) -> tuple[int, Any]:
-        probe = LogisticRegression(C=strength, class_weight="balanced", max_iter=1000)
+        probe = LogisticRegression(alpha=strength, class_weight="balanced", max_iter=1000)
         return layer, make_pipeline(StandardScaler(), probe).fit(features[train, layer], truth[train])
 
-    layer, probe = max((fit(layer, c) for layer in range(features.shape[1]) for c in (0.01, 1)), key=accuracy)
+    layer, probe = max((fit(layer, c) for layer in range(features.shape[1]) for c in (100, 1)), key=accuracy)
     return probe.predict(features[test, layer])
 
 

@@ -6,6 +6,7 @@
 __all__ = ['hardware', 'protocol', 'Entry', 'Study']
 
 # %% ../../nbs/studies/01_study.ipynb #123c30ca
+import atexit
 import gc
 import json
 import os
@@ -131,6 +132,7 @@ class Study:
         self.sizes = Sizes()
         gc.collect()
         gc.freeze()  # the games are millions of objects, which every later collection would walk again
+        atexit.register(gc.unfreeze)  # or some libraries report leaks as Python ends
 
     def pipeline(self, seed: int, method: Method = EVOKE) -> Pipeline:
         plain = Pipeline(self.settings, self.backbone, self.benchmark, self.runs, seed, sizes=self.sizes)
