@@ -1022,6 +1022,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'evoke.model.policy.Policy.sampling': ('model/policy.html#policy.sampling', 'evoke/model/policy.py'),
                                     'evoke.model.policy.Policy.score': ('model/policy.html#policy.score', 'evoke/model/policy.py'),
                                     'evoke.model.policy._Reply': ('model/policy.html#_reply', 'evoke/model/policy.py'),
+                                    'evoke.model.policy._spelt': ('model/policy.html#_spelt', 'evoke/model/policy.py'),
                                     'evoke.model.policy._words': ('model/policy.html#_words', 'evoke/model/policy.py'),
                                     'evoke.model.policy.likely_actions': ('model/policy.html#likely_actions', 'evoke/model/policy.py')},
             'evoke.model.prompt': { 'evoke.model.prompt.Prompt': ('model/prompt.html#prompt', 'evoke/model/prompt.py'),

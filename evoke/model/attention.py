@@ -43,6 +43,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rule: Rule) 
     elif rows.device.type == "cpu" and rows.dtype == torch.bfloat16:
         mixed = torch.baddbmm(bias, rows, key.mT, alpha=rule.scaling).softmax(-1) @ value
     else:
+        bias = bias.reshape(1, -1, *bias.shape[-2:])  # with three dimensions it would get the slow kernel
         with sdpa_kernel(_KERNELS) if rows.is_cuda else nullcontext():
             mixed = scaled_dot_product_attention(rows[None], key[None], value[None], bias, scale=rule.scaling)[0]
     return mixed.unflatten(1, query.shape[1:3])

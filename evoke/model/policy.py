@@ -7,8 +7,10 @@ __all__ = ['Guesser', 'likely_actions', 'Player', 'Policy']
 
 # %% ../../nbs/model/07_policy.ipynb #bb9de347
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Any, Protocol
 
@@ -23,34 +25,34 @@ from .scoring import log_probabilities
 from .tokens import shared_length
 
 # %% ../../nbs/model/07_policy.ipynb #8f4b6315
-_START, _CONTEXT, _LONGEST_GUESS = -1, 8, 12
+_START, _CONTEXT, _LONGEST_GUESS = chr(sys.maxunicode), 8, 12
+
+
+@lru_cache(2**16)
+def _spelt(tokens: tuple[int, ...]) -> str:
+    "One character a token, so that Python's fast search in text can look for tokens."
+    return _START + "".join(map(chr, tokens))
 
 
 class Guesser:
-    "Guesses how an action goes on, from examples."
+    "Guesses how an action goes on, from examples that each finish with the `end` token."
 
-    def __init__(self, examples: Sequence[Sequence[int]], end: int) -> None:
-        self.end, self.following = end, dict[tuple[int, ...], int]()
-        for example in examples:
-            row = (_START, *example)
-            for stop in range(1, len(row)):
-                for start in range(max(0, stop - _CONTEXT), stop):
-                    self.following.setdefault(row[start:stop], row[stop])
+    def __init__(self, examples: Sequence[tuple[int, ...]], end: int) -> None:
+        self.end, self.examples = chr(end), "".join(map(_spelt, examples))
 
     def __call__(self, written: Sequence[int]) -> list[int]:
         "A likely continuation of `written`, short of the end token."
-        row = (_START, *written)
-        for _ in range(_LONGEST_GUESS):
-            endings = (row[-size:] for size in range(_CONTEXT, 0, -1))
-            token = next((self.following[ending] for ending in endings if ending in self.following), self.end)
-            if token == self.end:
-                break
-            row += (token,)
-        return list(row[1 + len(written) :])
+        row = _spelt(tuple(written))
+        for size in range(min(len(row), _CONTEXT), 0, -1):
+            _, found, rest = self.examples.partition(row[-size:])
+            if found:
+                return list(map(ord, rest[:_LONGEST_GUESS].partition(self.end)[0]))
+        return []
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w{3,}", text))
+@lru_cache(2**16)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w{3,}", text))
 
 
 def likely_actions(view: View) -> list[str]:
