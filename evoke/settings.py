@@ -270,8 +270,9 @@ def checked(values: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        found = f"{name} = {values[name]}" if name in values else f"{name} in settings.ini"
-        raise EvokeError(f"setting {found}: {problem['msg']}") from error
+        if name not in values:
+            raise EvokeError(f"the profile lacks {name}: start it from one of ours, as inherits = laptop") from error
+        raise EvokeError(f"setting {name} = {values[name]}: {problem['msg']}") from error
     _check_together(settings)
     return settings
 

@@ -38,6 +38,12 @@ def test_the_file_as_windows_saves_it(tmp_path):
     assert load_settings("smoke", path=tmp_path / "settings.ini") == load_settings("smoke")
 
 
+def test_a_profile_that_inherits_nothing_is_told_to(tmp_path):
+    (tmp_path / "mine.ini").write_text("[mine]\nrounds = 3\n")
+    with pytest.raises(EvokeError, match="inherits = "):
+        load_settings(str(tmp_path / "mine.ini"))
+
+
 def test_the_paper_profile_holds_the_papers_values():
     paper = load_settings("paper")
     assert (paper.tau, paper.lam, paper.accumulation, paper.imitation_weight) == (1, 0.25, 8, 0)
