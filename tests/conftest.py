@@ -68,7 +68,7 @@ def own_cache(tmp_path, monkeypatch):
 def official():
     """A folder with `move` and `put` (ALFWorld in each grammar) and recorded_episodes.jsonl."""
     if not os.environ.get("EVOKE_TEST_DATA"):
-        pytest.skip("needs the official games: set EVOKE_TEST_DATA (see docs/development.md)")
+        pytest.skip("needs the official games: set EVOKE_TEST_DATA (see CONTRIBUTING.md)")
     return Path(os.environ["EVOKE_TEST_DATA"])
 
 
