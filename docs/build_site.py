@@ -48,12 +48,10 @@ def api_lines() -> Iterator[str]:
         for own in (symbol.removeprefix(f"{name}.") for symbol in symbols):
             if own.isidentifier() and not own.startswith("_"):
                 thing = getattr(module, own)
-                names = (
-                    ()
-                    if inspect.isclass(thing)
-                    else inspect.signature(thing, annotation_format=Format.STRING).parameters
-                )
-                arguments = "" if inspect.isclass(thing) else f"({', '.join(names)})"
+                arguments = ""
+                if not inspect.isclass(thing):
+                    signature = inspect.signature(thing, annotation_format=Format.STRING)
+                    arguments = f"({', '.join(signature.parameters)})"
                 about = (thing.__doc__ or "").partition("\n")[0]
                 yield f"- `{own}{arguments}` {about * (not about.startswith(f'{own}('))}"
 
