@@ -63,8 +63,9 @@ def play(
     max_steps: int,
     batch: int,
     coach: Callable[[Episode], None] | None = None,
+    begin: Callable[[Task], Episode] = Episode.begin,
 ) -> Iterator[Episode]:
-    "Play `tasks`, and yield each episode as it ends."
+    "Play `tasks`, and yield each episode as it ends. `begin` may start them in mid-game."
     for task in tasks:
         if policy.grammar and task.env.grammar != policy.grammar:
             raise EvokeError(
@@ -74,7 +75,7 @@ def play(
     live: dict[Episode, Memory] = {}
     while waiting or live:
         while waiting and len(live) < batch:
-            live[Episode.begin(waiting.pop())] = Memory()
+            live[begin(waiting.pop())] = Memory()
         if ended := [episode for episode in live if episode.over or len(episode.now.history) >= max_steps]:
             for episode in ended:
                 del live[episode]

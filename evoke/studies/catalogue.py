@@ -9,6 +9,7 @@ __all__ = ['EXPERIMENTS', 'RENAMED', 'Experiment', 'define', 'redraw']
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from ..results.tables import attempts_table, long_table, main_table, with_condit
 from ..runtime.files import EvokeError
 from ..settings import Settings, load_settings
 from . import methods
-from .measures import audited, costed, explored, paired, probed
+from .measures import audited, changed, costed, explored, paired, probed, told
 from .methods import BOOTSTRAP, EVOKE, POSITIVE_SFT, SOURCE_ONLY, UNTRAINED, Method, Trial, after_round
 
 # %% ../../nbs/studies/09_catalogue.ipynb #82e250bc
@@ -33,7 +34,7 @@ class Experiment(Report):
 
     trials: list[Trial] | Callable[[Settings], list[Trial]]
     _: KW_ONLY
-    compares_variants: bool = True
+    at_budget: bool = False  # whether it needs the paper's amount of labels
     examines: bool = False  # whether the bootstrap and EVOKE also answer the validation decisions
     suits: Callable[[Settings], bool] = field(default=lambda _: True)  # if not, it runs only when it is named
 
@@ -43,7 +44,7 @@ class Experiment(Report):
 
     def stands_apart(self, settings: Settings) -> bool:
         "Whether it runs under the `comparison_profile`."
-        return bool(settings.comparison_profile) and self.compares_variants
+        return bool(settings.comparison_profile) and self.at_budget
 
     def settings(self, profile: str, overrides: Mapping[str, Any]) -> Settings:
         "The settings that it runs under."
@@ -88,21 +89,28 @@ define(
             papers=("ablation", "EVOKE", "success_micro"),
         )
     ],
-    compares_variants=False,
     examines=True,
 )
 define("controls", [Trial(method) for method in (BOOTSTRAP, methods.DEMONSTRATIONS, methods.DAGGER, EVOKE)])
 
 # %% ../../nbs/studies/09_catalogue.ipynb #144cb91e
-_VARIANTS = [Trial(method) for method in (BOOTSTRAP, SOURCE_ONLY, methods.SOURCE_REPLAY, POSITIVE_SFT, EVOKE)]
+def _variants(settings: Settings) -> list[Trial]:
+    "Where an update is a game, Source only has EVOKE's updates, and Source replay would be the same run."
+    replay = [methods.SOURCE_REPLAY] if settings.pack_by == "decision" else []
+    return [Trial(method) for method in (BOOTSTRAP, SOURCE_ONLY, *replay, POSITIVE_SFT, EVOKE)]
+
+
 define(
     "ablation",
-    _VARIANTS,
+    _variants,
     claims=[
         Claim("Other goals help", "EVOKE", "Source only"),
-        Claim("They help more than further updates do", "EVOKE", "Source replay"),
+        Claim(
+            "They help more than further updates do", "EVOKE", "Source replay", ours=("EVOKE", "gain_over_source_.*")
+        ),
         Claim("Ranking beats imitating the positives", "EVOKE", "Positive SFT"),
     ],
+    at_budget=True,
 )
 define(
     "iteration",
@@ -110,7 +118,7 @@ define(
     figures=partial(success_rows, pairing=summaries.each_round),
     picture=pictures.rounds_picture,
     claims=[Claim("Every round raises success", "Round 2", "Round 1", ours=(".*", "gain_over_.*"))],
-    compares_variants=False,
+    at_budget=True,
 )
 
 
@@ -120,7 +128,7 @@ def _against_all(text: str, rival: str, metric: str, sign: int) -> Claim:
 
 define(
     "execution",
-    _VARIANTS,
+    _variants,
     figures=summaries.execution_rows,
     picture=pictures.execution_picture,
     claims=[
@@ -130,6 +138,7 @@ define(
         Claim("It writes fewer invalid actions than imitation", "EVOKE", "Positive SFT", "invalid_per_game", -1),
         _against_all("It revisits less than any variant", "Other variants, lowest", "revisits_per_win", -1),
     ],
+    at_budget=True,
 )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #58d1f13a
@@ -141,6 +150,7 @@ define(
         Claim("EVOKE gets both goals of a pair right more often", "EVOKE", "Bootstrap", "joint_accuracy"),
         Claim("It makes fewer habitual errors than imitation", "EVOKE", "Positive SFT", "habitual_errors", -1),
     ],
+    at_budget=True,
 )
 _ENCODES = Claim(
     "The untrained backbone encodes consequences better than random weights",
@@ -155,9 +165,12 @@ define(
     [Trial(UNTRAINED, measure=probed)],
     picture=pictures.probes_picture,
     claims=[_ENCODES],
-    compares_variants=False,
 )
-define("explorer", [Trial(method, measure=explored) for method in (BOOTSTRAP, EVOKE)])
+define(
+    "explorer",
+    [Trial(method, measure=each) for each in (explored, told) for method in (BOOTSTRAP, SOURCE_ONLY, EVOKE)],
+    at_budget=True,
+)
 
 # %% ../../nbs/studies/09_catalogue.ipynb #54d320ec
 def _varied(setting: str, values: Mapping[str, Any], settings: Settings) -> list[Trial]:
@@ -169,9 +182,9 @@ def _varied(setting: str, values: Mapping[str, Any], settings: Settings) -> list
 
 def _competitors(settings: Settings) -> list[Trial]:
     ways = {"Policy-favoured": "policy", "Random": "random", "Least likely": "least_likely"}
-    return _varied(
-        "competitors", ways | ({"Heuristic": "heuristic"} if settings.competitors == "heuristic" else {}), settings
-    )
+    if settings.competitors == "heuristic":
+        ways["Heuristic"] = "heuristic"
+    return [*_varied("competitors", ways, settings), Trial(BOOTSTRAP)]
 
 
 def _shares(loss: str, whole: Method) -> list[Trial]:
@@ -179,6 +192,7 @@ def _shares(loss: str, whole: Method) -> list[Trial]:
     return [*map(Trial, parts), Trial(whole, shown_as=f"{loss} 100%")]
 
 
+_HALF = Method("Half other goals", after_round(-1, goals="half"))
 _FIRST_LEADS = partial(success_rows, pairing=summaries.first_leads)
 define(
     "competitors",
@@ -188,22 +202,60 @@ define(
         Claim("Policy-favoured competitors beat random ones", "Policy-favoured", "Random"),
         Claim("They beat the least likely ones", "Policy-favoured", "Least likely"),
     ],
+    at_budget=True,
 )
 define(
     "fixed_budget",
-    [Trial(Method("Half other goals", after_round(-1, goals="half"))), Trial(SOURCE_ONLY, shown_as="Original goals")],
+    [Trial(_HALF), Trial(SOURCE_ONLY, shown_as="Original goals"), Trial(BOOTSTRAP)],
     figures=_FIRST_LEADS,
     claims=[Claim("Other goals help at a fixed budget", "Half other goals", "Original goals")],
+    at_budget=True,
 )
 define(
     "data_efficiency",
-    _shares("EVOKE", EVOKE) + _shares("SFT", POSITIVE_SFT),
+    [*_shares("EVOKE", EVOKE), *_shares("SFT", POSITIVE_SFT), Trial(BOOTSTRAP)],
     figures=partial(success_rows, pairing=summaries.equal_shares),
     picture=pictures.shares_picture,
     claims=[
         Claim("Ranking beats imitation on 40% of the states", "EVOKE 40%", "SFT 40%"),
         Claim("Ranking on 60% of the states beats imitation on all", "EVOKE 60%", "SFT 100%"),
     ],
+    at_budget=True,
+)
+
+# %% ../../nbs/studies/09_catalogue.ipynb #bb6dcf82
+def _three_methods(conditions: Mapping[str, Mapping[str, Any]], split: str) -> list[Trial]:
+    "`conditions` name some changes to the settings."
+    return [
+        Trial(Method(f"{method.name}, {name}", method.adapter, changes), split)
+        for name, changes in conditions.items()
+        for method in (SOURCE_ONLY, POSITIVE_SFT, EVOKE)
+    ]
+
+
+def _epochs(count: int) -> dict[str, int]:
+    return {"first_round_epochs": count, "later_round_epochs": count}
+
+
+def _grid(settings: Settings) -> list[Trial]:
+    cells = {f"{n} epochs at {rate}": _epochs(n) | {"round_rate": rate} for n in (2, 4) for rate in (1e-3, 2e-3)}
+    return [Trial(BOOTSTRAP, "validation"), *_three_methods(cells, "validation")]
+
+
+def _label_budgets(settings: Settings) -> list[Trial]:
+    conditions = {}
+    for games in (ceil(settings.round_games / 4), settings.round_games, 4 * settings.round_games):
+        states = games * settings.rounds * settings.states_per_episode
+        conditions[f"{states} states once"] = {"round_games": games, "aggregate": False} | _epochs(1)
+        conditions[f"{states} states repeated"] = {"round_games": games}
+    return [Trial(BOOTSTRAP), *_three_methods(conditions, "unseen")]
+
+
+_WITHIN = partial(success_rows, pairing=summaries.within_conditions)
+define("tuning", _grid, figures=_WITHIN, at_budget=True, suits=lambda settings: bool(settings.hold_out_every))
+define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True)
+define(
+    "goal_change", [Trial(m, measure=changed) for m in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)], at_budget=True
 )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #5f35304f
@@ -239,16 +291,17 @@ define(
     figures=lambda episodes: [*success_rows(episodes), *summaries.elicitation_rows(episodes)],
     table=lambda rows, _: long_table(with_conditions(rows), "condition"),
     picture=pictures.conditions_picture,
+    at_budget=True,
 )
 define("chosen_goals", _chosen_goals, figures=_FIRST_LEADS)
-define("label_audit", [Trial(UNTRAINED, "train", audited)], picture=pictures.audit_picture, compares_variants=False)
+define("label_audit", [Trial(UNTRAINED, "train", audited)], picture=pictures.audit_picture)
 _NOISY = [Trial(Method(f"{n}% noise", after_round(-1, noise=n / 100))) for n in (10, 30)]
 define("label_noise", [Trial(EVOKE, shown_as="0% noise"), *_NOISY], figures=_FIRST_LEADS)
 _RIVALS = BOOTSTRAP, methods.GRPO, methods.WORLD_MODEL, EVOKE, methods.EVOKE_THEN_GRPO
 define(
     "baselines", [Trial(m, measure=each) for each in (None, costed) for m in _RIVALS], picture=pictures.costs_picture
 )
-define("own_loss", _own_loss, figures=_FIRST_LEADS, compares_variants=False, suits=lambda settings: bool(settings.loss))
+define("own_loss", _own_loss, figures=_FIRST_LEADS, suits=lambda settings: bool(settings.loss))
 
 # %% ../../nbs/studies/09_catalogue.ipynb #bcd92bf0
 _ELSEWHERE = [Trial(method, "test", each) for each in (None, paired) for method in (BOOTSTRAP, SOURCE_ONLY, EVOKE)]
@@ -260,7 +313,6 @@ for _name in ("webshop", "search"):
         figures=summaries.benchmark_rows,
         table=_main_table,
         picture=None,
-        compares_variants=False,
         suits=lambda settings: settings.model.lower() not in SHIPPED,  # the pocket model has read only houses
     )
 
