@@ -134,6 +134,7 @@ class StudySizes(Part):
     probe_games: Annotated[int, Field(ge=5, le=10**6)] = 300
     pair_games: Size = 134
     audit_decisions: Size = 200
+    state_shares: tuple[Annotated[int, Field(gt=0, lt=100)], ...] = (20, 40, 60, 80)
 
 
 class MachineSettings(Part):
@@ -217,7 +218,7 @@ class Settings(
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        if info.field_name == "seeds":
+        if info.field_name in ("seeds", "state_shares"):
             return value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
         if info.field_name == "renamed_words":
             return " ".join(str(value).lower().replace(",", " ").split())
@@ -226,10 +227,10 @@ class Settings(
         is_name = str(info.field_name).endswith(("model", "message", "url", "revision", "loss", "targets"))
         return value.lower() if isinstance(value, str) and not is_name else value
 
-    @field_validator("seeds")
+    @field_validator("seeds", "state_shares")
     @classmethod
-    def _each_seed_once(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted(set(seeds)))
+    def _each_once(cls, numbers: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(numbers)))
 
     def part(self, *parts: type[Part]) -> dict[str, Any]:
         "The settings that `parts` declare, less those at their default."

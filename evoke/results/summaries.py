@@ -135,6 +135,8 @@ def goal_pair_rows(rows: pd.DataFrame) -> Iterator[Row]:
     for metric in ("joint_accuracy", "habitual_errors"):
         for own in methods.values():
             yield labels_of(own) | {"metric": metric} | estimate_by_game(own[metric], own)
+            for seed, one in own.groupby("seed") if own.seed.nunique() > 1 else ():
+                yield labels_of(own) | {"metric": f"seed_{seed}_{metric}"} | estimate_by_game(one[metric], one)
         for gain, values in _paired(methods, "EVOKE", metric):
             own = methods["EVOKE"]
             yield labels_of(own) | {"metric": f"{metric}_{gain}"} | estimate_by_game(values, own)
@@ -194,7 +196,7 @@ def summary_of(
     summary = pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
     if note["settings"]["weights"] == "tiny":
         return summary.assign(note="A tiny random model: these figures mean nothing.")
-    remarks = [f"The {note['recipe']} recipe, not the headline's."] if "recipe" in note else []
+    remarks = [f"The {note['recipe']} recipe."] if "recipe" in note else []
     if len(episodes) and (episodes.benchmark == "alfworld").all() and _lacks_referee(episodes):
         remarks.append("Not every seed's wins were replayed on the official engine.")
     return summary.assign(note=" ".join(remarks))

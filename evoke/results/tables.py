@@ -37,17 +37,16 @@ def _with_the_papers(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def main_table(summary: pd.DataFrame, benchmark: str = "alfworld") -> pd.DataFrame:
-    "One of the paper's three main tables, in percent."
+    "One of the paper's three main tables, in percent. The interval is that of the last figure."
     ours = summary[(summary.experiment == "main") & (summary.benchmark == benchmark)]
     rows = _with_the_papers(ours[~ours.method.str.startswith("Round") & ~ours.metric.str.match("gain|seed")])
     headings = _HEADINGS if benchmark == "alfworld" else {name: name.removeprefix("success_") for name in rows.metric}
     labels = ["split", "source", "backbone", "method", "protocol"]
     table = rows.pivot(index=labels, columns="metric", values="value").reindex(columns=list(headings))
-    return (
-        table.rename(columns=headings)
-        .rename_axis(columns=None)
-        .reset_index()[[*labels[:-1], *headings.values(), "protocol"]]
-    )
+    overall = next(name for name in ("accuracy_mean_of_7", "success", "success_micro") if name in set(ours.metric))
+    table = table[[*(name for name in table if name != overall), overall]].rename(columns=headings)
+    table = table.join(rows[rows.metric == overall].set_index(labels)[["ci_low", "ci_high"]])
+    return table.rename_axis(columns=None).reset_index()[[*labels[:-1], *table, "protocol"]]
 
 
 def with_conditions(rows: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,7 @@
 __all__ = ['EXPERIMENTS', 'RENAMED', 'Experiment', 'define', 'redraw']
 
 # %% ../../nbs/studies/09_catalogue.ipynb #5d979091
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from math import ceil
@@ -16,9 +16,10 @@ from typing import Any
 import pandas as pd
 
 from ..model.shipped import SHIPPED
-from ..results import pictures, summaries
+from ..results import curves, pictures, summaries
 from ..results.claims import Claim
 from ..results.figures import Report, draw
+from ..results.findings import Contrast, Finding, agreement
 from ..results.summaries import success_rows
 from ..results.tables import attempts_table, long_table, main_table, with_conditions
 from ..runtime.files import EvokeError
@@ -78,7 +79,7 @@ define(
     lambda settings: [Trial(BOOTSTRAP, "seen"), *_rounds(settings), Trial(EVOKE), Trial(EVOKE, "seen")],
     figures=partial(success_rows, by_type=True),
     table=_main_table,
-    picture=pictures.rounds_picture,
+    picture=curves.rounds_picture,
     table_name="main_table",
     picture_name="success_by_round",
     claims=[
@@ -90,6 +91,7 @@ define(
         )
     ],
     examines=True,
+    finding=Contrast(rival="Bootstrap"),
 )
 define("controls", [Trial(method) for method in (BOOTSTRAP, methods.DEMONSTRATIONS, methods.DAGGER, EVOKE)])
 
@@ -116,9 +118,12 @@ define(
     "iteration",
     lambda settings: [*_rounds(settings), Trial(EVOKE, shown_as=f"Round {settings.rounds}")],
     figures=partial(success_rows, pairing=summaries.each_round),
-    picture=pictures.rounds_picture,
+    picture=curves.rounds_picture,
     claims=[Claim("Every round raises success", "Round 2", "Round 1", ours=(".*", "gain_over_.*"))],
     at_budget=True,
+    finding=Contrast(
+        ".*", ".*", tally="Success clearly rises in {above} of {count} rounds, and clearly falls in {below}"
+    ),
 )
 
 
@@ -130,7 +135,7 @@ define(
     "execution",
     _variants,
     figures=summaries.execution_rows,
-    picture=pictures.execution_picture,
+    picture=curves.execution_picture,
     claims=[
         _against_all(
             "It wins more games within 20 steps than any variant", "Best other variant", "success_within_20_steps", 1
@@ -139,6 +144,7 @@ define(
         _against_all("It revisits less than any variant", "Other variants, lowest", "revisits_per_win", -1),
     ],
     at_budget=True,
+    finding=Contrast(measure="success_within_20_steps"),
 )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #58d1f13a
@@ -151,6 +157,7 @@ define(
         Claim("It makes fewer habitual errors than imitation", "EVOKE", "Positive SFT", "habitual_errors", -1),
     ],
     at_budget=True,
+    finding=Contrast(measure="joint_accuracy"),
 )
 _ENCODES = Claim(
     "The untrained backbone encodes consequences better than random weights",
@@ -163,8 +170,14 @@ _ENCODES = Claim(
 define(
     "probes",
     [Trial(UNTRAINED, measure=probed)],
-    picture=pictures.probes_picture,
+    picture=curves.probes_picture,
     claims=[_ENCODES],
+    finding=Contrast(
+        "Backbone",
+        "Random weights",
+        "hard_.*",
+        tally="The backbone clearly beats random weights in {above} of {count} probes, and loses in {below}",
+    ),
 )
 define(
     "explorer",
@@ -187,8 +200,8 @@ def _competitors(settings: Settings) -> list[Trial]:
     return [*_varied("competitors", ways, settings), Trial(BOOTSTRAP)]
 
 
-def _shares(loss: str, whole: Method) -> list[Trial]:
-    parts = [Method(f"{loss} {n}%", after_round(-1, share=n / 100, ranking=whole == EVOKE)) for n in (20, 40, 60, 80)]
+def _shares(loss: str, whole: Method, shares: Sequence[int]) -> list[Trial]:
+    parts = [Method(f"{loss} {n}%", after_round(-1, share=n / 100, ranking=whole == EVOKE)) for n in shares]
     return [*map(Trial, parts), Trial(whole, shown_as=f"{loss} 100%")]
 
 
@@ -203,6 +216,7 @@ define(
         Claim("They beat the least likely ones", "Policy-favoured", "Least likely"),
     ],
     at_budget=True,
+    finding=Contrast(".*"),
 )
 define(
     "fixed_budget",
@@ -210,17 +224,26 @@ define(
     figures=_FIRST_LEADS,
     claims=[Claim("Other goals help at a fixed budget", "Half other goals", "Original goals")],
     at_budget=True,
+    finding=Contrast(".*"),
 )
 define(
     "data_efficiency",
-    [*_shares("EVOKE", EVOKE), *_shares("SFT", POSITIVE_SFT), Trial(BOOTSTRAP)],
+    lambda settings: [
+        *_shares("EVOKE", EVOKE, settings.state_shares),
+        *_shares("SFT", POSITIVE_SFT, settings.state_shares),
+        Trial(BOOTSTRAP),
+    ],
     figures=partial(success_rows, pairing=summaries.equal_shares),
-    picture=pictures.shares_picture,
+    picture=curves.shares_picture,
     claims=[
         Claim("Ranking beats imitation on 40% of the states", "EVOKE 40%", "SFT 40%"),
         Claim("Ranking on 60% of the states beats imitation on all", "EVOKE 60%", "SFT 100%"),
     ],
     at_budget=True,
+    finding=Contrast(
+        "EVOKE.*",
+        tally="Ranking is clearly ahead of imitation in {above} of {count} comparisons, and clearly behind in {below}",
+    ),
 )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #bb6dcf82
@@ -251,9 +274,19 @@ def _label_budgets(settings: Settings) -> list[Trial]:
     return [Trial(BOOTSTRAP), *_three_methods(conditions, "unseen")]
 
 
+_CELLS = Contrast(
+    "EVOKE.*", tally="EVOKE is clearly ahead in {above} of {count} comparisons, and clearly behind in {below}"
+)
 _WITHIN = partial(success_rows, pairing=summaries.within_conditions)
-define("tuning", _grid, figures=_WITHIN, at_budget=True, suits=lambda settings: bool(settings.hold_out_every))
-define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True)
+define(
+    "tuning",
+    _grid,
+    figures=_WITHIN,
+    at_budget=True,
+    suits=lambda settings: bool(settings.hold_out_every),
+    finding=_CELLS,
+)
+define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True, finding=_CELLS)
 define(
     "goal_change", [Trial(m, measure=changed) for m in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)], at_budget=True
 )
@@ -292,16 +325,18 @@ define(
     table=lambda rows, _: long_table(with_conditions(rows), "condition"),
     picture=pictures.conditions_picture,
     at_budget=True,
+    finding=Contrast(
+        rival="Source only",
+        tally="EVOKE is clearly ahead of Source only in {above} of {count} conditions, and clearly behind in {below}",
+    ),
 )
-define("chosen_goals", _chosen_goals, figures=_FIRST_LEADS)
-define("label_audit", [Trial(UNTRAINED, "train", audited)], picture=pictures.audit_picture)
+define("chosen_goals", _chosen_goals, figures=_FIRST_LEADS, finding=Contrast(".*"))
+define("label_audit", [Trial(UNTRAINED, "train", audited)], picture=pictures.audit_picture, finding=agreement)
 _NOISY = [Trial(Method(f"{n}% noise", after_round(-1, noise=n / 100))) for n in (10, 30)]
-define("label_noise", [Trial(EVOKE, shown_as="0% noise"), *_NOISY], figures=_FIRST_LEADS)
+define("label_noise", [Trial(EVOKE, shown_as="0% noise"), *_NOISY], figures=_FIRST_LEADS, finding=Contrast(".*"))
 _RIVALS = BOOTSTRAP, methods.GRPO, methods.WORLD_MODEL, EVOKE, methods.EVOKE_THEN_GRPO
-define(
-    "baselines", [Trial(m, measure=each) for each in (None, costed) for m in _RIVALS], picture=pictures.costs_picture
-)
-define("own_loss", _own_loss, figures=_FIRST_LEADS, suits=lambda settings: bool(settings.loss))
+define("baselines", [Trial(m, measure=each) for each in (None, costed) for m in _RIVALS], picture=curves.costs_picture)
+define("own_loss", _own_loss, figures=_FIRST_LEADS, suits=lambda settings: bool(settings.loss), finding=Contrast(".*"))
 
 # %% ../../nbs/studies/09_catalogue.ipynb #bcd92bf0
 _ELSEWHERE = [Trial(method, "test", each) for each in (None, paired) for method in (BOOTSTRAP, SOURCE_ONLY, EVOKE)]
@@ -313,12 +348,17 @@ for _name in ("webshop", "search"):
         figures=summaries.benchmark_rows,
         table=_main_table,
         picture=None,
+        finding=Contrast(rival=".*"),
         suits=lambda settings: settings.model.lower() not in SHIPPED,  # the pocket model has read only houses
     )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #7383c9b8
 _ATTEMPTS = Report(
-    "attempts", table=lambda _, evidence: attempts_table(evidence), picture=None, command="train --name NAME"
+    "attempts",
+    table=lambda _, evidence: attempts_table(evidence),
+    picture=None,
+    finding=lambda _: Finding("Recipes on the validation games", ""),
+    command="train --name NAME",
 )
 
 

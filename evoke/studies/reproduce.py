@@ -74,7 +74,13 @@ def _execute(name: str, parameters: dict[str, Any]) -> Any:
 def reproduce(profile: str, only: list[str], overrides: Mapping[str, str], runs: Path, figures: Path) -> None:
     "Execute the experiments' notebooks, and redraw the figures."
     names, finished = chosen_experiments(profile, only, overrides), False
-    parameters = {"profile": profile, "overrides": dict(overrides), "runs": str(runs), "figures": str(figures)}
+    parameters = {
+        "profile": profile,
+        "rerun": True,
+        "overrides": dict(overrides),
+        "runs": str(runs),
+        "figures": str(figures),
+    }
     kept = RunFolder(runs).root / "notebooks" / profile_name(profile)
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
