@@ -24,6 +24,7 @@ from ..model.backbone import Backbone
 from ..model.export import checkpoint_settings
 from ..model.policy import Policy
 from ..model.prompt import View
+from .looking import play_on
 
 # %% ../../nbs/studies/08_explorer.ipynb #c87e2a97
 GOALS = (
@@ -44,11 +45,15 @@ WALK = (
 _ORACLE = Oracle(reads_actions=False)
 
 
+def _as_read(policy: Policy, step: int) -> Moment:
+    env = kitchen().env
+    env.retell = abridge if policy.prompt.settings.abridged else str
+    return Moment.first(env).after(*WALK[:step])
+
+
 def scored(policy: Policy, step: int, goal: HouseGoal) -> Iterator[dict[str, Any]]:
     "A row for each legal action after `step` steps of the walk."
-    whole, told = kitchen().env, kitchen().env
-    told.retell = abridge if policy.prompt.settings.abridged else str
-    moment, read = (Moment.first(env).after(*WALK[:step]) for env in (whole, told))
+    moment, read = Moment.first(kitchen().env).after(*WALK[:step]), _as_read(policy, step)
     outcomes = execute(moment)
     labels, (scores,) = (
         _ORACLE.label(moment, goal, outcomes),
@@ -60,31 +65,43 @@ def scored(policy: Policy, step: int, goal: HouseGoal) -> Iterator[dict[str, Any
         yield about | {"outcome": outcome.observation, "label": labels.of(action), "score": round(scores[action], 3)}
 
 # %% ../../nbs/studies/08_explorer.ipynb #a0c639f4
+def _column(name: str, policy: Policy, step: int, goal: HouseGoal) -> str:
+    "A policy's favourite actions and all the positives, and then its game."
+    rows = pd.DataFrame(scored(policy, step, goal)).sort_values("score", ascending=False, ignore_index=True)
+    table = rows[(rows.index < 5) | (rows.label == "positive")][["action", "score", "label"]]
+    episode = play_on(policy, _as_read(policy, step), goal)
+    game = escape("\n".join(f"> {action}" for action in episode.actions[step:]))
+    return (
+        f"<div><h4>{escape(name)}</h4>{table.to_html(index=False, classes='tex2jax_ignore')}"
+        f"<p>It plays on, and {'<b>wins</b>' if episode.won else 'has <b>not won</b>'}:</p><pre>{game}</pre></div>"
+    )
+
+
 def _rankings(policies: Mapping[str, Policy], step: int, text: str) -> str:
     moment = Moment.first(kitchen().env).after(*WALK[:step])
     goal = _ORACLE.instantiate(moment, HouseGoal("put", "", ""), text)
     if goal is None:
         refusal = f"“{escape(text)}” does not fit this kitchen, is met already, or is out of reach."
-        return f"{moment._repr_html_()}<p>{refusal}</p>"
-    tables = []
-    for name, policy in policies.items():
-        table = pd.DataFrame(scored(policy, step, goal)).nlargest(6, "score")[["action", "score", "label", "outcome"]]
-        tables.append(f"<div><h4>{escape(name)}</h4>{table.to_html(index=False, classes='tex2jax_ignore')}</div>")
-    return f'{moment._repr_html_()}<div style="display: flex; gap: 2em">{"".join(tables)}</div>'
+        return f"{moment._repr_html_()}<p>{refusal} Word a goal like “{HOT_APPLE.text}”</p>"
+    columns = "".join(_column(name, policy, step, goal) for name, policy in policies.items())
+    return f'{moment._repr_html_()}<div style="display: flex; flex-wrap: wrap; gap: 2em">{columns}</div>'
+
+# %% ../../nbs/studies/08_explorer.ipynb #983feb5b
+_SHIPPED = {"Bootstrap": "pocket-bootstrap", "EVOKE": "pocket-evoke"}
 
 
-def explore(adapters: Mapping[str, str | Path], profile: str = "laptop") -> ipywidgets.VBox:
-    "A widget that ranks the kitchen's actions under any goal."
+def explore(adapters: Mapping[str, str | Path] = _SHIPPED, profile: str = "laptop") -> ipywidgets.VBox:
+    "A widget that ranks the kitchen's actions under any goal, and plays on."
     policies = {}
     for name, path in adapters.items():
         settings, adapter = checkpoint_settings(str(path), profile, {})
         backbone = Backbone(settings)
         policies[name] = Policy(backbone.merged(adapter), backbone.prompt)
-    step = ipywidgets.IntSlider(3, 0, len(WALK), description="State", continuous_update=False)
+    step = ipywidgets.IntSlider(4, 0, len(WALK), description="State", continuous_update=False)
     goal = ipywidgets.Combobox(
-        GOALS[0].text, options=[each.text for each in GOALS], description="Goal", continuous_update=False
+        COOL_APPLE.text, options=[each.text for each in GOALS], description="Goal", continuous_update=False
     )
-    shown = ipywidgets.HTML()
+    goal.layout.width, shown = "30em", ipywidgets.HTML()
 
     def redraw(change: Any = None) -> None:
         shown.value = _rankings(policies, step.value, goal.value)
