@@ -1,15 +1,24 @@
-# Each target sets up .venv first. All but the demo install ALFWorld's planner, which needs a C++ compiler and CMake.
+# Each target sets up .venv first. All but the demo and the lab install ALFWorld's planner, which needs a C++ compiler and CMake.
 PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint export site setup
+.PHONY: demo lab test lint export site setup
 
 demo: .venv/package
 	$(BIN)/evoke reproduce --profile demo --only main
 
-# Two workers with one thread each. The experiment notebooks run inside the tests.
+lab: .venv/lab nbs/course/_my_lab.ipynb
+	$(BIN)/jupyter lab --notebook-dir . nbs/index.ipynb
+
+# The lab without its solutions. It holds the student's work, so it is made only if it is missing.
+nbs/course/_my_lab.ipynb: | .venv/lab
+	$(BIN)/jupyter nbconvert nbs/course/12_lab.ipynb --to notebook --output _my_lab \
+		--TagRemovePreprocessor.remove_cell_tags solution --ClearOutputPreprocessor.enabled True
+
+# Two workers with one thread each. The experiments and the two lessons that train run inside the tests, smaller.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --skip-folder-re '^[_.]|^experiments$$'
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2 --skip-folder-re '^[_.]|^experiments$$' \
+		--skip-file-re '^[_.]|one_notebook|_lab'
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
@@ -24,6 +33,7 @@ export: setup
 
 site: setup
 	$(BIN)/python docs/build_site.py
+	$(BIN)/python docs/check_site.py
 
 setup: .venv/installed
 
@@ -35,7 +45,11 @@ INSTALL = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint
 	$(INSTALL) .
 	touch $@
 
+.venv/lab: .venv/package
+	$(INSTALL) '.[lab]'
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) '.[dev]'
-	touch .venv/package $@
+	touch .venv/package .venv/lab $@

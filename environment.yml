@@ -5,7 +5,6 @@ channels:
 dependencies:
   - python=3.14
   - pip
-  - jupyterlab
   # For `make site`.
   - quarto
   # WebShop's reward.

@@ -56,6 +56,22 @@ def api_lines() -> Iterator[str]:
                 yield f"- `{own}{arguments}` {about * (not about.startswith(f'{own}('))}"
 
 
+def picture_lines() -> Iterator[str]:
+    yield "# Pictures\n\nAll that `evoke figures` draws. [The results](docs/results.md) explain them."
+    for folder in sorted((DRAFT / "figures").iterdir(), key=lambda folder: folder.name != "pocket"):
+        yield f"\n## {folder.name}"
+        for path in sorted(folder.glob("*.png")):
+            place = path.relative_to(DRAFT)
+            yield f"\n![{path.stem.replace('_', ' ')} ([PDF]({place.with_suffix('.pdf')}))]({place})"
+
+
+def write_explorer(path: Path) -> None:
+    "With a link back to the site."
+    if main(["explore", "--profile", "pocket", "--out", str(path)]):
+        sys.exit(1)
+    path.write_text(path.read_text().replace("<h1>", '<p><a href="index.html">Back to evoke</a></p>\n<h1>', 1))
+
+
 def broken_links() -> Iterator[str]:
     pages = {path.resolve(): BeautifulSoup(path.read_text(), "html.parser") for path in SITE.rglob("*.html")}
     for path, page in pages.items():
@@ -73,16 +89,16 @@ if __name__ == "__main__":
     for folder in (DRAFT, SITE):
         shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree("docs", DRAFT / "docs", ignore=shutil.ignore_patterns("*.py", "*.yml"))
-    shutil.copytree("figures", DRAFT / "figures", ignore=shutil.ignore_patterns("smoke"))
+    shutil.copytree("figures", DRAFT / "figures", ignore=shutil.ignore_patterns("smoke", "demo", "replaced"))
     for name in ("docs/_quarto.yml", "CHANGELOG.md", "CONTRIBUTING.md", "CITATION.cff", "LICENSE", "settings.ini"):
         shutil.copy(name, DRAFT)
     shutil.copy("README.md", DRAFT / "index.md")
     for path in Path("nbs").rglob("*.ipynb"):
-        if ".ipynb_checkpoints" not in path.parts:
+        if ".ipynb_checkpoints" not in path.parts and not path.name.startswith("_"):
             stage_notebook(path)
     (DRAFT / "api.md").write_text("\n".join(api_lines()))
-    if main(["explore", "--out", str(DRAFT / "explorer.html")]):
-        sys.exit(1)
+    (DRAFT / "pictures.md").write_text("\n".join(picture_lines()))
+    write_explorer(DRAFT / "explorer.html")
     subprocess.run(["quarto", "render", DRAFT, "--no-execute", "--log-level", "warning"], check=True)
     (DRAFT / "_site").rename(SITE)
     if broken := sorted(set(broken_links())):

@@ -193,14 +193,22 @@ def explore(args: Namespace) -> None:
         try:
             splits = open_benchmark(settings, RunFolder(args.runs)).splits
         except EvokeError as error:
-            print(f"{settings.benchmark} is shown without observations: {error}")
+            print(f"The other episodes of {settings.benchmark} need its games: {error}")
             return {}
         return {task.name: task for split in splits.values() for task in split}
 
+    for row in measured:
+        if row["measure"] == "stories":
+            runs.setdefault(f"{row['method']}, {row['split']}, seed {row['seed']}", []).append(
+                {key: row[key] for key in ("won", "story")}
+            )
+    has_stories = bool(runs)
     for title, rows in distinct_runs(records).items():
         settings = stored_settings(records[title.partition(":")[0]].note["settings"])
         tasks = games(settings.changed({"prompt_format": "paper", "seeds": 0}))
-        runs[title] = [replay(row, tasks.get(row["task"])) for row in rows]
+        episodes = [replay(row, tasks.get(row["task"])) for row in rows]
+        if (tasks or not has_stories) and episodes not in runs.values():
+            runs[title] = episodes
     caption = f"From the records of the {folder.name} profile."
     if scores:
         caption += f" Scores: {scores[0]['backbone']}; {scores[0]['protocol']}."

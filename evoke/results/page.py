@@ -25,7 +25,7 @@ def distinct_runs(experiments: Mapping[str, Records]) -> dict[str, list[Mapping[
     for name, (note, episodes, _) in sorted(experiments.items(), key=lambda item: item[0] != "main"):
         grouped = defaultdict(list)
         for row in episodes:
-            if name == "main" or row["seed"] == note["seeds"][0]:
+            if (name, row["method"]) == ("main", "EVOKE") or row["seed"] == note["seeds"][0]:
                 grouped[row["seed"], *(row[key] for key in RUN_KEY)].append(row)
         for (seed, method, split, *_), rows in grouped.items():
             if (played := digest([method, seed, [(row["task"], row["actions"]) for row in rows]])) not in known:
