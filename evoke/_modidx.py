@@ -1615,6 +1615,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'evoke.studies.measures.paired': ('studies/measures.html#paired', 'evoke/studies/measures.py'),
                                         'evoke.studies.measures.probed': ('studies/measures.html#probed', 'evoke/studies/measures.py'),
                                         'evoke.studies.measures.rows_of': ('studies/measures.html#rows_of', 'evoke/studies/measures.py'),
+                                        'evoke.studies.measures.ruled': ('studies/measures.html#ruled', 'evoke/studies/measures.py'),
                                         'evoke.studies.measures.told': ('studies/measures.html#told', 'evoke/studies/measures.py'),
                                         'evoke.studies.measures.trained_tokens': ( 'studies/measures.html#trained_tokens',
                                                                                    'evoke/studies/measures.py')},
@@ -1680,4 +1681,14 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'evoke.studies.study._build_seed': ('studies/study.html#_build_seed', 'evoke/studies/study.py'),
                                      'evoke.studies.study._footing': ('studies/study.html#_footing', 'evoke/studies/study.py'),
                                      'evoke.studies.study.hardware': ('studies/study.html#hardware', 'evoke/studies/study.py'),
-                                     'evoke.studies.study.protocol': ('studies/study.html#protocol', 'evoke/studies/study.py')}}}
+                                     'evoke.studies.study.protocol': ('studies/study.html#protocol', 'evoke/studies/study.py')},
+            'evoke.studies.yardsticks': { 'evoke.studies.yardsticks._Rules': ( 'studies/yardsticks.html#_rules',
+                                                                               'evoke/studies/yardsticks.py'),
+                                          'evoke.studies.yardsticks._Rules.act': ( 'studies/yardsticks.html#_rules.act',
+                                                                                   'evoke/studies/yardsticks.py'),
+                                          'evoke.studies.yardsticks.search_rule': ( 'studies/yardsticks.html#search_rule',
+                                                                                    'evoke/studies/yardsticks.py'),
+                                          'evoke.studies.yardsticks.shop_rule': ( 'studies/yardsticks.html#shop_rule',
+                                                                                  'evoke/studies/yardsticks.py'),
+                                          'evoke.studies.yardsticks.yardsticks': ( 'studies/yardsticks.html#yardsticks',
+                                                                                   'evoke/studies/yardsticks.py')}}}

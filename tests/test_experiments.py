@@ -25,8 +25,9 @@ from evoke.studies.catalogue import EXPERIMENTS, RENAMED, redraw
 from evoke.studies.methods import DAGGER
 from evoke.studies.study import Study
 
-SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4}
+SMALL = {"rounds": 1, "generated_test_games": 2, "max_steps": 2, "round_games": 4, "state_shares": "40 60"}
 USUAL = [name for name in EXPERIMENTS if name != "own_loss"]  # which `test_extending` runs
+PICTURED = {name for name in USUAL if name != "explorer" and not EXPERIMENTS[name].benchmark}
 BACKBONE = Backbone(load_settings("smoke"))
 POLICY = Policy(BACKBONE.load(), BACKBONE.prompt)
 DATA = [next(Collector(POLICY, Oracle(), BACKBONE.settings, "0").collect([kitchen()]))[0]]
@@ -36,7 +37,7 @@ DATA = [next(Collector(POLICY, Oracle(), BACKBONE.settings, "0").collect([kitche
 def finished(tmp_path_factory):
     """Run in this process. `test_reproduce` covers papermill."""
     root = tmp_path_factory.mktemp("all")
-    parameters = f'profile, overrides, runs, figures = "smoke", {SMALL}, "runs", "figures"\n_declared = set(globals())'
+    parameters = f'profile, overrides, rerun = "smoke", {SMALL}, True'
     with contextlib.chdir(root):
         for name in USUAL:
             notebook = bundled(f"nbs/experiments/{name}.ipynb")
@@ -53,13 +54,11 @@ def copy(finished, tmp_path):
 def test_every_experiment_has_rows_a_table_and_a_picture(finished):
     folder = finished / "figures/smoke"
     summary = pd.read_csv(folder / "summary.csv")
-    assert set(summary.experiment) == set(USUAL) - {"explorer", "webshop", "search"}
+    assert set(summary.experiment) == PICTURED | {"yardsticks"}
     for experiment in ("main", "goal_pairs", "probes"):
         assert set(summary[summary.experiment == experiment].benchmark) == {"alfworld", "webshop", "search"}
     assert all(
-        (folder / f"{name}.{kind}").exists()
-        for name in set(USUAL) - {"main", "explorer", "webshop", "search"}
-        for kind in ("csv", "tex", "png", "pdf")
+        (folder / f"{name}.{kind}").exists() for name in PICTURED - {"main"} for kind in ("csv", "tex", "png", "pdf")
     )
     assert not summary.duplicated(
         ["experiment", "benchmark", "split", "backbone", "method", "metric", "protocol"]
@@ -110,18 +109,18 @@ def test_comparisons_under_another_profile_have_their_own_evoke_and_leave_main_a
     before = read_records(folder := copy / "figures/smoke", "main")
     # This is `smoke` under another name, with another loss.
     overrides = load_settings("smoke", SMALL | {"lam": 1, "comparison_profile": "demo"}).model_dump()
-    Study("smoke", overrides, copy / "runs", copy / "figures", "label_noise").publish()
-    note = read_records(folder, "label_noise").note
+    Study("smoke", overrides, copy / "runs", copy / "figures", "fixed_budget").publish()
+    note = read_records(folder, "fixed_budget").note
     assert note["recipe"] == "demo" and note["settings"]["lam"] == 1
-    assert read_records(folder, "main") == before and {"main", "label_noise"} <= set(redraw(folder).experiment)
+    assert read_records(folder, "main") == before and {"main", "fixed_budget"} <= set(redraw(folder).experiment)
 
 
 def test_only_the_comparisons_of_the_profile_that_names_another_leave_it():
     def recipe(experiment, profile, **overrides):
         return EXPERIMENTS[experiment].settings(profile, overrides).recipe()
 
-    assert recipe("ablation", "laptop", tau=2) == recipe("main", "short", tau=2) != recipe("main", "laptop", tau=2)
-    assert recipe("ablation", "laptop", comparison_profile="") == recipe("iteration", "laptop")
+    assert recipe("ablation", "pocket", tau=2) == recipe("main", "budget", tau=2) != recipe("main", "pocket", tau=2)
+    assert recipe("ablation", "pocket", comparison_profile="") == recipe("controls", "pocket")
     assert recipe("ablation", "demo") == recipe("main", "demo")
     assert recipe("webshop", "laptop") == load_settings("laptop", {"benchmark": "webshop"}).recipe()
 

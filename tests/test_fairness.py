@@ -39,7 +39,7 @@ def test_measurements_cover_seeds_as_episodes_do():
 
 
 def test_no_committed_verdict_rests_on_under_three_seeds():
-    claims = pd.read_csv(bundled("figures/laptop/claims.csv"))
+    claims = pd.concat(map(pd.read_csv, bundled("figures").glob("*/claims.csv")))
     assert set(claims.query("seeds < 3").verdict) == {"too few seeds"}
     assert "too few seeds" not in set(claims.query("seeds >= 3").verdict)
 
@@ -83,7 +83,8 @@ def test_the_gain_in_revisits_is_the_difference_of_the_two_figures():
 
 
 def test_tables_show_the_split_and_goal_pairs_have_source_only():
-    table = pd.read_csv(bundled("figures/laptop/ablation.csv"))
+    table = pd.read_csv(bundled("figures/short/ablation.csv"))
     assert not table.duplicated(["source", "split", "backbone", "method", "metric"]).any()
-    assert "& seen &" in bundled("figures/laptop/ablation.tex").read_text()
+    latex = bundled("figures/short/ablation.tex").read_text()
+    assert "84.3" in latex and "91.4" not in latex  # the paper's Positive SFT on the unseen games, and not on the seen
     assert SOURCE_ONLY in [trial.method for trial in EXPERIMENTS["goal_pairs"].trials]

@@ -8,9 +8,11 @@ import gymnasium
 import pytest
 from conftest import assert_refused, run
 
+from evoke.benchmark import assess
 from evoke.environment import Task
 from evoke.method.preferences import read_preferences
-from evoke.own.checkout import Wish
+from evoke.method.rollouts import Episode
+from evoke.own.checkout import Checkout, Wish
 from evoke.own.checks import task_faults
 from evoke.own.replay import Replayed
 from evoke.runtime.files import bundled
@@ -39,8 +41,22 @@ def test_the_tutorial_is_short_and_trains(saved, tmp_path, capsys):
     result = run(capsys, "train", "--profile", "smoke", "--env", saved(), "--set", "rounds=1")
     assert result.returncode == 0 and "the adapter is" in result.stdout
     episodes = read_preferences(next(tmp_path.glob("runs/collect-*/preferences.jsonl")))
-    best = {group.goal.split()[0]: group.positives for each in episodes for _, group in each.decisions()}
-    assert (best["Buy"], best["Change"]) == (("place order",), ("edit order",))
+    assert any(not group.original for each in episodes for _, group in each.decisions())
+
+
+def test_the_tutorials_training_games_reach_every_decision_of_its_test():
+    teacher = Checkout.teacher()
+
+    def moments(task):
+        return Episode.begin(task).take(*teacher.demonstrate(task)).moments[:-1]
+
+    def lesson(moment, wish):
+        return moment.state, wish.text, assess(teacher, moment, wish).positives
+
+    visited = [moment for task in Checkout.tasks("train") for moment in moments(task)]
+    taught = {lesson(moment, wish) for moment in visited for wish in moment.env.goals(moment.state)}
+    assert {task.goal.text for task in Checkout.tasks("train")} == {"Buy now."}
+    assert {lesson(moment, task.goal) for task in Checkout.tasks("test") for moment in moments(task)} <= taught
 
 
 @pytest.mark.parametrize(
@@ -50,7 +66,7 @@ def test_the_tutorial_is_short_and_trains(saved, tmp_path, capsys):
         ('"place order": "ordered"', '"place order": "placed"', "cannot be reached"),
         ('(state, "Nothing happens.")', "moves[action]", "must be a wasted step"),
         ('"Nothing happens."', 'str(__import__("random").random())', "two results"),
-        ("{world.colour} {world.thing}:", "{world.thing}:", "tasks are named"),
+        ("{world.in_cart} or {world.colour} {world.thing}:", "{world.thing}:", "tasks are named"),
     ],
 )
 def test_a_fault_is_found_before_any_training(saved, old, new, named, tmp_path, capsys):

@@ -3,9 +3,11 @@
 import shutil
 
 import pytest
+from conftest import run
 
 from evoke.envs.alfworld.example import kitchen
 from evoke.results.page import explorer_page, replay
+from evoke.runtime.files import bundled
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b>hot</b>'
 
@@ -40,3 +42,15 @@ def test_the_order_follows_the_goal_and_markup_stays_text(page, tmp_path):
     page.go_back()
     assert page.locator("#rankings td").first.inner_text() == best[page.inner_text("#goal :checked")]
     assert not errors and not page.locator("img, b").count() and page.title() == "The goal-flip explorer"
+
+
+def test_the_committed_page_has_whole_episodes_with_no_games_at_hand(page, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path))
+    places = "--figures", bundled("figures"), "--runs", tmp_path / "runs", "--out", tmp_path / "page.html"
+    assert run(capsys, "explore", "--profile", "pocket", *places).returncode == 0
+    page.goto((tmp_path / "page.html").as_uri())
+    for number in range(page.locator("#run option").count()):
+        page.select_option("#run", index=number)
+        page.fill("#step", "1")
+        assert page.locator("#game option").count() == 134 and "You are in the middle" in page.inner_text("#story")
+    assert number == 2 and page.locator("#rankings .positive").count() >= 3

@@ -54,7 +54,7 @@ def test_an_attempts_name_may_be_used_again_and_no_path_is_recorded(capsys):
     first = read_records(folder := Path("figures/smoke"), "attempts")
     assert "are kept in" in run(capsys, *attempt, "[lr 1e-3]", "--set", "lam=1").stdout
     assert read_records(next(folder.glob("replaced/*/smoke")), "attempts") == first
-    assert "\n{}[lr 1e-3]" in (folder / "attempts.tex").read_text()
+    assert "\n{[}lr 1e-3]" in (folder / "attempts.tex").read_text()
     for name in ("attempts.csv", "runs/attempts.json"):
         assert "pocket" in (text := (folder / name).read_text()) and "weights/" not in text
 

@@ -1,6 +1,8 @@
 """The run folder, the statistics and the committed records."""
 
+import re
 import shutil
+import subprocess
 
 import pandas as pd
 import pytest
@@ -13,8 +15,8 @@ from evoke.runtime.files import EvokeError, bundled, write_json
 from evoke.runtime.stages import RunFolder, Stage
 from evoke.studies.catalogue import redraw
 
-LAPTOP = bundled("figures/laptop")
-COMMITTED = pytest.mark.parametrize("stored", [LAPTOP, bundled("figures/pocket")], ids=lambda folder: folder.name)
+LAPTOP, POCKET, SHORT = FOLDERS = [bundled(f"figures/{name}") for name in ("laptop", "pocket", "short")]
+COMMITTED = pytest.mark.parametrize("stored", FOLDERS, ids=lambda folder: folder.name)
 
 
 def committed_episodes(folder):
@@ -67,25 +69,59 @@ def test_a_finished_stage_that_was_cut_is_named(tmp_path):
 
 @COMMITTED
 def test_the_committed_tables_are_what_the_committed_records_give(stored, tmp_path):
-    redraw(folder := shutil.copytree(stored, tmp_path / stored.name, ignore=shutil.ignore_patterns("*.csv")))
-    assert {p.name: p.read_text() for p in folder.glob("*.csv")} == {
-        p.name: p.read_text() for p in stored.glob("*.csv")
-    }
+    redraw(folder := shutil.copytree(stored, tmp_path / stored.name, ignore=shutil.ignore_patterns("*.csv", "*.tex")))
+    for tables in ("*.csv", "*.tex"):
+        assert {p.name: p.read_text() for p in folder.glob(tables)} == {
+            p.name: p.read_text() for p in stored.glob(tables)
+        }
+
+
+@COMMITTED
+def test_the_latex_tables_compile_and_fit_a_page(stored, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex on the PATH")
+    tables = "".join(f"{path.read_text()}\\clearpage\n" for path in sorted(stored.glob("*.tex")))
+    paper = "\\documentclass{article}\\usepackage{booktabs,graphicx}\\begin{document}\n" + tables + "\\end{document}"
+    (tmp_path / "paper.tex").write_text(paper)
+    result = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0 and not re.search("Overfull|too large|multiply defined", result.stdout), result.stdout
 
 
 def test_the_elicitation_table_tells_its_conditions_apart_without_the_protocol():
-    table = pd.read_csv(LAPTOP / "elicitation.csv")
+    table = pd.read_csv(SHORT / "elicitation.csv")
     assert table.condition.unique().tolist() == ["unchanged", "nonsense words", "random weights"]
     assert not table.duplicated(["condition", "method", "metric"]).any()
-    assert "nonsense words" in (LAPTOP / "elicitation.tex").read_text()
+    assert "nonsense words" in (SHORT / "elicitation.tex").read_text()
 
 
 @COMMITTED
 def test_the_committed_episodes_replay(stored, official_games):
     records = committed_episodes(stored).query("benchmark == 'alfworld'")
-    assert [len(records[records.method == method].task.unique()) for method in ("Bootstrap", "EVOKE")] == [274, 274]
+    assert records.query("split == 'unseen'").groupby("method").task.nunique().eq(134).all()
     assert records.query("experiment == 'main' and method == 'EVOKE' and won").replayed.all()
-    for episode in records.itertuples():
+    for episode in records[~records[["task"]].assign(plan=records.actions.map(tuple)).duplicated()].itertuples():
         game = official_games[episode.task]
         assert Moment.first(House(game)).after(*episode.actions).meets(game.goal) == episode.won
         assert episode.won or len(episode.actions) == 50
+
+
+def test_why_round_one_collapses(official_games):
+    """The table of docs/results.md."""
+
+    def first_chance(episode):
+        game = official_games[episode.task]
+        moment = Moment.first(House(game))
+        for action in episode.actions:
+            if takes := [each for each in moment.actions if each.startswith(f"take {game.goal.thing} ")]:
+                return action in takes
+            moment = moment.after(action)
+
+    records = pd.DataFrame(read_records(POCKET, "main").episodes).query("split == 'unseen'")
+    for method in ("Bootstrap", "Round 1", "Round 2", "EVOKE"):
+        chances = pd.Series(
+            [first_chance(each) for each in records[records.method == method].itertuples()], dtype=float
+        )
+        row = f"| {method} | {100 * chances.notna().mean():.0f} | {100 * chances.mean():.0f} |"
+        assert row in bundled("docs/results.md").read_text()

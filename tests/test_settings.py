@@ -50,7 +50,7 @@ def test_the_paper_profile_holds_the_papers_values():
     assert (paper.bootstrap_games, paper.bootstrap_rate, paper.lora_rank, paper.lora_alpha) == (2700, 2e-4, 16, 16)
 
 
-@pytest.mark.parametrize("small", ["laptop", "pocket", "demo"])
+@pytest.mark.parametrize("small", ["laptop", "pocket", "budget", "demo"])
 def test_every_departure_from_the_paper_is_documented(small):
     paper, ours = (load_settings(profile).model_dump() for profile in ("paper", small))
     page = bundled("docs/settings.md").read_text()

@@ -7,6 +7,7 @@ __all__ = ['COLOURS', 'Cart', 'Wish', 'Checkout']
 
 # %% ../../nbs/own/04_tutorial.ipynb #158dba7e
 from itertools import product
+from random import Random
 from typing import NamedTuple
 
 from ..environment import Task
@@ -33,8 +34,8 @@ class Wish(NamedTuple):
 class Checkout(World):
     "The paper's example as a world."
 
-    def __init__(self, thing: str, colour: str) -> None:
-        self.thing, self.colour = thing, colour
+    def __init__(self, thing: str, colour: str, in_cart: str = "") -> None:
+        self.thing, self.colour, self.in_cart = thing, colour, in_cart or colour
 
     def _moves(self, cart: Cart) -> dict[str, Cart]:
         if cart.page == "colours":
@@ -46,7 +47,8 @@ class Checkout(World):
         return cart, f"{cart.page.title()}: one {cart.colour} {self.thing}."
 
     def start(self) -> tuple[Cart, str]:
-        return self._shown(Cart("checkout", self.colour))
+        cart, text = self._shown(Cart("checkout", self.in_cart))
+        return cart, text if self.in_cart == self.colour else f"{text} It is sold out, and {self.colour} is your spare."
 
     def actions(self, state: Cart) -> list[str]:
         return sorted(self._moves(state))
@@ -59,7 +61,8 @@ class Checkout(World):
         return float(state.page == goal.ending.page and goal.ending.colour in ("any", state.colour))
 
     def goals(self, state: Cart) -> list[Wish]:
-        changes = [Wish(f"Change my order to {c}.", Cart("ordered", c)) for c in COLOURS if c != self.colour]
+        changes = [Wish(f"Change my order to {c}.", Cart("ordered", c)) for c in COLOURS]
+        changes.sort(key=lambda wish: wish.ending.colour == self.colour)
         return [Wish("Buy now.", Cart("ordered", self.colour)), Wish("Forget it.", Cart("cancelled", "any")), *changes]
 
     @classmethod
@@ -70,8 +73,18 @@ class Checkout(World):
             "test": "kite mug",
         }
         worlds = [cls(thing, colour) for thing, colour in product(things[split].split(), COLOURS)]
+        if split == "train":
+            worlds += [
+                cls(w.thing, w.colour, Random(n).choice([c for c in COLOURS if c != w.colour]))
+                for n, w in enumerate(worlds)
+            ]
         return [
-            Task(f"{world.colour} {world.thing}: {wish.text}", wish.text.split()[0].lower(), world, wish)
+            Task(
+                f"{world.in_cart} or {world.colour} {world.thing}: {wish.text}",
+                wish.text.split()[0].lower(),
+                world,
+                wish,
+            )
             for world in worlds
             for wish in world.goals(world.start()[0])[: 1 if split == "train" else 3]
         ]

@@ -8,6 +8,7 @@ __all__ = ['success_rows', 'first_leads', 'equal_shares', 'each_round', 'benchma
 
 # %% ../../nbs/results/03_summaries.ipynb #513c63d8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -51,11 +52,14 @@ def each_round(methods: Sequence[str]) -> list[tuple[str, str]]:
     return [(later, earlier) for earlier, later in pairwise(methods)]
 
 
-def benchmark_rows(episodes: pd.DataFrame) -> list[Row]:
+def benchmark_rows(episodes: pd.DataFrame, pairing: Pairing = usual_pairs) -> list[Row]:
     "The success of WebShop or of search, under the names that the paper's tables give it."
     names = {"success_micro": "success"} if episodes.benchmark.iloc[0] == "webshop" else {}
     names |= {"success_macro": "accuracy_mean_of_7"} if not names and episodes.task_type.nunique() == 7 else {}
-    return [row | {"metric": names.get(row["metric"], row["metric"])} for row in success_rows(episodes, by_type=True)]
+    return [
+        row | {"metric": names.get(row["metric"], row["metric"])}
+        for row in success_rows(episodes, pairing, by_type=True)
+    ]
 
 # %% ../../nbs/results/03_summaries.ipynb #c9df42bd
 def within_conditions(methods: Sequence[str]) -> list[tuple[str, str]]:
@@ -174,6 +178,7 @@ def _cost_rows(rows: pd.DataFrame) -> Iterator[Row]:
 _MEASURES: dict[str, Callable[[pd.DataFrame], Iterable[Row]]] = {
     "goal_pairs": goal_pair_rows,
     "goal_change": success_rows,
+    "yardsticks": partial(benchmark_rows, pairing=first_leads),
     "probes": probe_rows,
     "label_audit": _audit_rows,
     "cost": _cost_rows,

@@ -25,7 +25,7 @@ from ..results.tables import attempts_table, long_table, main_table, with_condit
 from ..runtime.files import EvokeError
 from ..settings import Settings, load_settings
 from . import methods
-from .measures import audited, changed, costed, explored, paired, probed, told
+from .measures import audited, changed, costed, explored, paired, probed, ruled, told
 from .methods import BOOTSTRAP, EVOKE, POSITIVE_SFT, SOURCE_ONLY, UNTRAINED, Method, Trial, after_round
 
 # %% ../../nbs/studies/09_catalogue.ipynb #82e250bc
@@ -350,6 +350,14 @@ for _name in ("webshop", "search"):
         picture=None,
         finding=Contrast(rival=".*"),
         suits=lambda settings: settings.model.lower() not in SHIPPED,  # the pocket model has read only houses
+    )
+    define(
+        f"{_name}_yardsticks",
+        [Trial(UNTRAINED, "test", ruled)],
+        benchmark=_name,
+        picture=None,
+        finding=Contrast("Rules", "Oracle"),
+        suits=EXPERIMENTS[_name].suits,
     )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #7383c9b8
