@@ -37,7 +37,9 @@ DATA = [next(Collector(POLICY, Oracle(), BACKBONE.settings, "0").collect([kitche
 def finished(tmp_path_factory):
     """Run in this process. `test_reproduce` covers papermill."""
     root = tmp_path_factory.mktemp("all")
-    parameters = f'profile, overrides, rerun = "smoke", {SMALL}, True'
+    parameters = (
+        f'profile, rerun, overrides, runs, figures = "smoke", True, {SMALL}, "runs", ""\n_declared = set(globals())'
+    )
     with contextlib.chdir(root):
         for name in USUAL:
             notebook = bundled(f"nbs/experiments/{name}.ipynb")

@@ -183,7 +183,7 @@ def explore(args: Namespace) -> None:
 
     if args.out and args.out.exists() and b"<title>The goal-flip explorer" not in args.out.read_bytes()[:500]:
         raise EvokeError(f"{args.out} already exists, and is no explorer page; give --out a new file")
-    folder, runs = args.figures / profile_name(args.profile), {}
+    folder, runs = args.figures / profile_name(args.profile), dict[str, list[dict[str, Any]]]()
     records = {name: read_records(folder, name) for name in recorded_experiments(folder) or ["main"]}
     measured = [row for note, _, rows in records.values() for row in rows if row["seed"] == note["seeds"][0]]
     scores = [row for row in measured if row["measure"] == "explorer"]

@@ -67,17 +67,11 @@ class Checkout(World):
 
     @classmethod
     def tasks(cls, split: str) -> list[Task]:
-        things = {
-            "train": "bag belt cap coat cup fan hat lamp mat pen rug tie",
-            "validation": "scarf vase",
-            "test": "kite mug",
-        }
-        worlds = [cls(thing, colour) for thing, colour in product(things[split].split(), COLOURS)]
-        if split == "train":
-            worlds += [
-                cls(w.thing, w.colour, Random(n).choice([c for c in COLOURS if c != w.colour]))
-                for n, w in enumerate(worlds)
-            ]
+        things = {"train": "bag belt cap coat cup fan hat lamp mat pen rug tie", "test": "kite mug"}
+        worlds = [cls(thing, colour) for thing, colour in product(things.get(split, "scarf vase").split(), COLOURS)]
+        for number, world in enumerate(worlds[:] if split == "train" else ()):
+            sold_out = Random(number).choice([colour for colour in COLOURS if colour != world.colour])
+            worlds.append(cls(world.thing, world.colour, sold_out))
         return [
             Task(
                 f"{world.in_cart} or {world.colour} {world.thing}: {wish.text}",

@@ -33,7 +33,7 @@ def check_floor(floor: float | None) -> Iterator[str]:
     if floor is None:
         yield _BLANK
         return
-    slips = {0: "That is the floor with one goal. Can one lead be large under both?"}
+    slips = {0.0: "That is the floor with one goal. Can one lead be large under both?"}
     slips |= {1.25: "That is one group's loss. There are two.", 2: "You left out the pair term."}
     yield from (hint for factor, hint in slips.items() if math.isclose(floor, factor * math.log(2), abs_tol=0.01))
     if not math.isclose(floor, 2.5 * math.log(2), abs_tol=0.01):
