@@ -32,6 +32,9 @@ def stage_notebook(path: Path) -> None:
     for cell in notebook.cells:
         if "jupyter" in cell.get("metadata", {}):
             cell.source = f"#| code-fold: true\n#| code-summary: Solution\n{cell.source}"
+        for data in (output.get("data", {}) for output in cell.get("outputs", ())):
+            if "text/html" in data:  # for which Quarto would load jQuery from another host
+                data["text/markdown"] = f"````{{=html}}\n{''.join(data.pop('text/html'))}\n````"
     notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
     (DRAFT / path).parent.mkdir(parents=True, exist_ok=True)
     write_nb(notebook, DRAFT / path)
