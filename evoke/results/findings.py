@@ -67,6 +67,7 @@ class Contrast:
     method: str = "EVOKE"
     rival: str = "(?!Bootstrap).*"
     measure: str = "success_micro"
+    measured: str = ""  # what the sentence calls the measure, if not by its name
     tally: str = ""  # where there are many: a title that counts those `above` and `below`, of `count`
 
     def __call__(self, rows: pd.DataFrame) -> Finding:
@@ -81,7 +82,7 @@ class Contrast:
         return Finding(few + title, few + sentence)
 
     def _listed(self, found: pd.DataFrame) -> Finding:
-        start = f"In {spelt(found.measure.iloc[0])}, {found.method.iloc[0]} is "
+        start = f"In {self.measured or spelt(found.measure.iloc[0])}, {found.method.iloc[0]} is "
         sides = found.assign(side=list(map(_side, found.itertuples()))).groupby("side").rival
         title = ", and ".join(f"{side} {_enumerated(list(rivals))}" for side, rivals in sides)
         return Finding(start + title, start + ", and ".join(map(_told, found.itertuples())) + ".")

@@ -29,7 +29,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     rows = pd.concat([plain, gains.assign(method=gains.method + " − " + gains.rival, metric=gains.measure)])
     names = {"condition": "Condition", "method": "Method", "metric": "Measure", "value": "Ours", **INTERVAL}
     rows = rows.assign(metric=rows.metric.map(spelt)).filter([*names, "value_paper"]).dropna(axis=1, how="all")
-    return rows.rename(columns=names | {"value_paper": "The paper's"}).reset_index(drop=True)
+    return rows.rename(columns=names | {"value_paper": "The paper's, at 3B"}).reset_index(drop=True)
 
 # %% ../../nbs/results/12_latex.ipynb #52757e1b
 _ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {"−": "$-$", "[": "{[}", "*": "{*}"}
@@ -53,6 +53,7 @@ _FLOAT = r"""\begin{table}
 \centering\small
 \caption{%(caption)s}
 \label{tab:%(label)s}
+\smallskip
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begin{tabular}{%(sides)s}
 \toprule
 %(heading)s\midrule

@@ -288,7 +288,10 @@ define(
 )
 define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True, finding=_CELLS)
 define(
-    "goal_change", [Trial(m, measure=changed) for m in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)], at_budget=True
+    "goal_change",
+    [Trial(m, measure=changed) for m in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)],
+    finding=Contrast(measured="games whose goal changes"),
+    at_budget=True,
 )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #5f35304f
