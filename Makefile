@@ -13,7 +13,8 @@ lab: .venv/lab nbs/course/_my_lab.ipynb
 # The lab without its solutions. It holds the student's work, so it is made only if it is missing.
 nbs/course/_my_lab.ipynb: | .venv/lab
 	$(BIN)/jupyter nbconvert nbs/course/12_lab.ipynb --to notebook --output _my_lab \
-		--TagRemovePreprocessor.remove_cell_tags solution --ClearOutputPreprocessor.enabled True
+		--TagRemovePreprocessor.enabled True --TagRemovePreprocessor.remove_cell_tags solution \
+		--ClearOutputPreprocessor.enabled True
 
 # Two workers with one thread each. The experiments and the two lessons that train run inside the tests, smaller.
 test: setup
