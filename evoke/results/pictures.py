@@ -114,6 +114,7 @@ def _draw_leads(axes: Any, rows: pd.DataFrame, metric: str, methods: list[str]) 
         _mark(axes, row, methods.index(row.rival), row.rival, by_seed, sign="+")
         axes.set_xlabel(f"{row.method.partition(',')[0]} minus it (points)")
     axes.axvline(0, color="black", linewidth=1)
+    axes.locator_params("x", nbins=6)
 
 # %% ../../nbs/results/06_pictures.ipynb #fcaf5dc9
 def compare(rows: pd.DataFrame, metrics: Mapping[str, str]) -> Figure:
