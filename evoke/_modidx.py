@@ -1157,6 +1157,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'evoke/results/claims.py'),
                                       'evoke.results.claims._row': ('results/claims.html#_row', 'evoke/results/claims.py'),
                                       'evoke.results.claims.claims_table': ('results/claims.html#claims_table', 'evoke/results/claims.py'),
+                                      'evoke.results.claims.comparable': ('results/claims.html#comparable', 'evoke/results/claims.py'),
                                       'evoke.results.claims.paper_results': ( 'results/claims.html#paper_results',
                                                                               'evoke/results/claims.py'),
                                       'evoke.results.claims.verdict': ('results/claims.html#verdict', 'evoke/results/claims.py')},

@@ -67,8 +67,9 @@ class Checkout(World):
 
     @classmethod
     def tasks(cls, split: str) -> list[Task]:
-        things = {"train": "bag belt cap coat cup fan hat lamp mat pen rug tie", "test": "kite mug"}
-        worlds = [cls(thing, colour) for thing, colour in product(things.get(split, "scarf vase").split(), COLOURS)]
+        things = {"train": "bag belt cap coat cup fan hat lamp mat pen rug tie"}
+        things |= {"validation": "scarf vase", "test": "kite mug"}
+        worlds = [cls(thing, colour) for thing, colour in product(things[split].split(), COLOURS)]
         for number, world in enumerate(worlds[:] if split == "train" else ()):
             sold_out = Random(number).choice([colour for colour in COLOURS if colour != world.colour])
             worlds.append(cls(world.thing, world.colour, sold_out))

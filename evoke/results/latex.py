@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from itertools import batched
 
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import is_integer_dtype, is_numeric_dtype
 
+from .claims import comparable
 from .findings import differences, is_of_one_seed, spelt
 
 # %% ../../nbs/results/12_latex.ipynb #71017de3
@@ -21,7 +22,7 @@ INTERVAL = {"ci_low": "95% from", "ci_high": "to"}
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     "From `long_table`: our figures, then our paired differences. Single seeds are left out."
     ours = table[(table.source == "ours") & ~is_of_one_seed(table)]
-    theirs = table.query("source != 'ours' and backbone == 'Qwen2.5-3B' and split != 'seen'")
+    theirs = comparable(table[table.source != "ours"])
     gains = differences(ours)
     plain = ours.drop(gains.index).merge(
         theirs[["method", "metric", "value"]], "left", ["method", "metric"], suffixes=("", "_paper")
@@ -41,7 +42,7 @@ def _escaped(text: object) -> str:
 
 
 def _aligned(numbers: pd.Series) -> list[str]:
-    least = 0 if str(numbers.dtype).lower() == "int64" else 1
+    least = 0 if is_integer_dtype(numbers) else 1
     texts = ["" if pd.isna(n) else f"{n:.{least if round(n, 1) == round(n, 2) else 2}f}" for n in numbers]
     most = max(len(text.partition(".")[2]) for text in texts)
     padded = [text + r"\phantom{0}" if len(text.partition(".")[2]) < most else text for text in texts]

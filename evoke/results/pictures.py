@@ -17,7 +17,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from .claims import paper_results
+from .claims import comparable, paper_results
 from .findings import differences, is_of_one_seed
 from .records import Evidence
 from .statistics import gain_over
@@ -63,8 +63,7 @@ def spread(rows: Any) -> np.ndarray:
 
 def papers(rows: pd.DataFrame) -> pd.DataFrame:
     "What the paper reports for the experiment of `rows`."
-    paper = paper_results().query("backbone == 'Qwen2.5-3B' and split != 'seen'")
-    return paper.merge(rows[["experiment", "benchmark"]].drop_duplicates())
+    return comparable(paper_results()).merge(rows[["experiment", "benchmark"]].drop_duplicates())
 
 
 def finish(figure: Figure, title: str, remark: str = "") -> Figure:
