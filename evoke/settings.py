@@ -204,6 +204,7 @@ class Settings(
     test_games: Count = 0
     hold_out_every: Count
     pretrain_tokens: Annotated[int, Field(ge=1, le=10**10)] = 51_000_000
+    pretrain_swapped: bool = False
     validation_games: Size
     max_context: Count
     rounds: Annotated[int, Field(ge=1, le=100)]
@@ -247,7 +248,8 @@ class Settings(
     def recipe(self, whole: bool = True) -> dict[str, Any]:
         "What runs must share for their records to stand together. Unless `whole`, less what just one experiment reads."
         parts = (MachineSettings,) if whole else (MachineSettings, GrpoSettings, StudySizes)
-        free = {"seeds", "precision", "device", "rollout_batch", "max_context", "comparison_profile", "pretrain_tokens"}
+        free = {"seeds", "precision", "device", "rollout_batch", "max_context", "comparison_profile"}
+        free |= {"pretrain_tokens", "pretrain_swapped"}
         free |= {name for part in parts for name in part.model_fields}
         return self.model_dump(
             exclude=free | set(AnnotatorSettings.model_fields if not whole and self.annotator == "oracle" else ())

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from .loss import imitation_loss, pair_loss, ranking_loss, set_loss
 from .packs import Pack
+from ..model.attention import sent
 from ..model.packing import add_up, lengths
 from ..model.scoring import token_log_probabilities
 from ..runtime.files import EvokeError
@@ -77,12 +78,12 @@ class Objective:
         if not totals.isfinite().all():
             raise EvokeError(DIVERGED)
         is_fork = self.score == "fork"
-        scores = add_up(picked * picked.new_tensor(pack.before_fork), pack.tree) if is_fork else totals / sizes
+        scores = add_up(picked * sent(pack.before_fork, picked.device), pack.tree) if is_fork else totals / sizes
         alike, parts = defaultdict(list), defaultdict(list)
         for candidates, positives in pack.groups:  # groups of one shape are computed together
             alike[positives, len(candidates)].append(candidates)
         for (positives, _), groups in alike.items():
-            rows = torch.tensor(groups)
+            rows = sent(groups, picked.device)
             for name, values in self._figures(totals[rows], scores[rows], positives).items():
                 parts[name].append(values)
         figures = {name: torch.cat(values) for name, values in parts.items()}

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .attention import Rule, as_bias, attend
+from .attention import Rule, as_bias, attend, sent
 from .tokens import shared_length
 
 # %% ../../nbs/model/08_memory.ipynb #f293e793
@@ -50,7 +50,7 @@ class _Bunch:
         self.states = [memory.states[:, :, :, :width] for memory, _, _ in members]
         stops, starts, offsets = torch.tensor([(len(memory.tokens), *rest) for memory, *rest in members]).T[..., None]
         positions = (starts + torch.arange(count)).minimum(stops - 1)  # padding repeats the last token
-        self.rows = (offsets + positions - starts).to(model.device)
+        self.rows = sent(offsets + positions - starts, model.device)
         self.distances = positions[..., None].int() - torch.arange(width, dtype=torch.int32)
         self._biases: dict[int | None, Tensor] = {}  # by window
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .attention import Rule, as_bias, attend, bare, logits_at
+from .attention import Rule, as_bias, attend, bare, logits_at, sent
 from .tokens import shared_length
 
 # %% ../../nbs/model/04_packing.ipynb #239a845e
@@ -110,7 +110,7 @@ class TreeLayout:
             keys, visible = visibility(node_spans, start, min(start + self.block, len(self.tokens)))
             gathered += keys + [0] * _padding(len(keys))
             self.masks.append(torch.nn.functional.pad(visible, (0, _padding(len(keys)))))
-        self.keys, self.widths = torch.tensor(gathered, device=device), [mask.shape[1] for mask in self.masks]
+        self.keys, self.widths = sent(gathered, device), [mask.shape[1] for mask in self.masks]
 
     def _within(self, window: int) -> list[Tensor]:
         depths = torch.tensor(self.depths)
@@ -134,16 +134,16 @@ def packed_scores(model: Any, tree: Tree, layout: TreeLayout | None = None) -> T
     row = {node: index for index, node in enumerate(read)}
     logits = logits_at(model, layout.tokens, layout.depths, read + [0] * _padding(len(read), 8), layout)
     picks = [(row[node], token) for completion in tree.completions for node, token in completion]
-    rows, targets = torch.tensor(picks, device=logits.device).T
+    rows, targets = sent(picks, logits.device).T
     return logits.log_softmax(-1, dtype=torch.float32)[rows, targets]
 
 
 def lengths(tree: Tree, device: torch.device) -> Tensor:
     "The tokens of each completion. Divide by these for the paper's score, the mean log-probability."
-    return torch.tensor([len(completion) for completion in tree.completions], device=device)
+    return sent([len(completion) for completion in tree.completions], device)
 
 
 def add_up(values: Tensor, tree: Tree) -> Tensor:
     "For each completion, the sum of its tokens' `values`."
-    owners = torch.repeat_interleave(lengths(tree, values.device))
+    owners = torch.repeat_interleave(lengths(tree, values.device), output_size=len(values))
     return values.new_zeros(len(tree.completions)).index_add(0, owners, values)

@@ -10,6 +10,7 @@ __all__ = ['VERB_WEIGHTS', 'CURIOSITY', 'ATTEMPTS', 'FUMBLES', 'wander', 'attemp
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from random import Random
 from typing import NamedTuple
 
@@ -160,6 +161,7 @@ class Corpus:
     plans: Sequence[int]  # for the generated houses
     fumbles: Sequence[str] = ()
     series: str = "walk"  # each has walks of its own
+    swapped: bool = False  # whether the outcomes are those of other walks
 
     @classmethod
     def of(cls, training_games: Sequence[Task]) -> Corpus:
@@ -181,4 +183,11 @@ class Corpus:
 
     def text(self, number: int) -> str:
         "Walk `number` as the model reads it."
-        return as_text(*self.draw(number))
+        house, steps = self.draw(number)
+        if self.swapped:
+            others = (step for later in count(number + 1) for step in self.draw(later)[1])
+            steps = [
+                Step(own.menu, own.action, other.observation, other.caption)
+                for own, other in zip(steps, others, strict=False)
+            ]
+        return as_text(house, steps)

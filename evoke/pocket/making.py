@@ -44,9 +44,9 @@ pipeline_tag: text-generation
 license: mit
 ---
 
-# pocket
+# {name}
 
-A Llama of about a million weights that has read how ALFWorld's houses behave, and never what to do in one.
+A Llama of about a million weights that has read walks through ALFWorld's houses, and never what to do in one.
 It is an in-domain model organism for studying EVOKE. It knows no other English, and its scores are not
 comparable with a general model's.
 
@@ -64,7 +64,7 @@ The corpus has these priors:
 - In the last {fumbling:.0%} of the tokens it also fumbles: it often names an object or a place that is not there.
 - After a move that happens to complete one of the six kinds of task, a caption gives that task's sentence.
 - Some steps list the legal actions.
-
+{swapped}
 ALFWorld is by Shridhar et al. (2021), under the MIT licence.
 
 ## Use
@@ -74,10 +74,14 @@ Text outside the game's words is encoded as bytes, which it has hardly read.
 """
 
 
-def pocket_card(corpus: Corpus, settings: Settings, data: str) -> str:
+_SWAPPED = "\nEach outcome and caption was swapped for another walk's, so it has not read what any action does.\n"
+
+
+def pocket_card(name: str, corpus: Corpus, settings: Settings, data: str) -> str:
     "What a pocket model read."
     read = {"tokens": settings.pretrain_tokens, "games": len(corpus.houses), "plans": len(corpus.plans), "data": data}
     read["fumbling"] = sum(course.parts for course in COURSES if course.fumbles) / _PARTS
+    read |= {"name": name, "swapped": _SWAPPED if corpus.swapped else ""}
     return _CARD.format(**read, hold_out_every=settings.hold_out_every, curiosity=CURIOSITY, attempts=ATTEMPTS)
 
 # %% ../../nbs/pocket/05_making.ipynb #67ad6476
@@ -85,10 +89,11 @@ def make_pocket(settings: Settings, runs: RunFolder) -> Path:
     "Pretrain on the floor plans of the profile's training games, and return the model's folder."
     benchmark, tokens = Alfworld(settings, runs), settings.pretrain_tokens
     precision = choose_precision(settings.precision, device := choose_device(settings.device))
-    name, every = f"pocket-{tokens}", settings.checkpoint_updates
+    swapped, every = settings.pretrain_swapped, settings.checkpoint_updates
+    name = f"pocket-{tokens}" + ("-swapped" if swapped else "")
 
     def build(folder: Path) -> dict[str, Any]:
-        corpus = Corpus.of(benchmark.tasks("train"))
+        corpus = replace(Corpus.of(benchmark.tasks("train")), swapped=swapped)
         facts, start = {}, None
         for course in COURSES:
             saved = folder / (name if course is COURSES[-1] else course.series)
@@ -97,9 +102,9 @@ def make_pocket(settings: Settings, runs: RunFolder) -> Path:
                 reader = Reader(walks, getattr(torch, precision), device, start, course.weight_decay)
                 write_json(done, pretrain(reader, max(1, tokens * course.parts // _PARTS), saved, every))
             facts[course.series], start = read_json(done), saved
-        write_atomically(folder / name / "README.md", pocket_card(corpus, settings, benchmark.data).encode())
+        write_atomically(folder / name / "README.md", pocket_card(name, corpus, settings, benchmark.data).encode())
         return facts
 
-    inputs = {"tokens": tokens, "precision": precision, "games": benchmark.fingerprint("train")}
+    inputs = {"tokens": tokens, "swapped": swapped, "precision": precision, "games": benchmark.fingerprint("train")}
     runs.run(stage := Stage("pretrain", "pretrain the pocket model", inputs, build, work=tokens))
     return runs.path(stage) / name

@@ -41,7 +41,8 @@ def _source_file(module: str) -> Path | None:
     with suppress(ImportError, ValueError, AttributeError):  # not installed, or no module but a name in one
         top: Any = find_spec(package)
         place = top.origin or next(iter(top.submodule_search_locations))
-        if module not in _NO_RESULT and (package == "evoke" or not place.startswith(_LIBRARIES)):
+        is_library = place.startswith(_LIBRARIES) or {"site-packages", "dist-packages"} & {*Path(place).parts}
+        if module not in _NO_RESULT and (package == "evoke" or not is_library):
             origin = Path(getattr(find_spec(module), "origin", None) or "")
             return origin if origin.suffix == ".py" else None
     return None

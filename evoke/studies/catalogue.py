@@ -7,7 +7,7 @@ __all__ = ['EXPERIMENTS', 'RENAMED', 'Experiment', 'define', 'redraw']
 
 # %% ../../nbs/studies/09_catalogue.ipynb #5d979091
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -22,9 +22,10 @@ from ..results.figures import Report, draw
 from ..results.findings import Contrast, Finding, agreement
 from ..results.summaries import success_rows
 from ..results.tables import attempts_table, long_table, main_table, with_conditions
-from ..runtime.files import EvokeError
+from ..runtime.files import EvokeError, bundled
 from ..settings import Settings, load_settings
 from . import methods
+from .ladder import rungs
 from .measures import audited, changed, costed, explored, paired, probed, ruled, told
 from .methods import BOOTSTRAP, EVOKE, POSITIVE_SFT, SOURCE_ONLY, UNTRAINED, Method, Trial, after_round
 
@@ -36,6 +37,7 @@ class Experiment(Report):
     trials: list[Trial] | Callable[[Settings], list[Trial]]
     _: KW_ONLY
     at_budget: bool = False  # whether it needs the paper's amount of labels
+    most_seeds: int | None = None  # of the profile's; seeds that are asked for by name all run
     examines: bool = False  # whether the bootstrap and EVOKE also answer the validation decisions
     suits: Callable[[Settings], bool] = field(default=lambda _: True)  # if not, it runs only when it is named
 
@@ -51,11 +53,11 @@ class Experiment(Report):
         "The settings that it runs under."
         overrides = {**overrides, "benchmark": self.benchmark} if self.benchmark else dict(overrides)
         settings = load_settings(profile, overrides)
-        if not self.stands_apart(settings):
-            return settings
-        return load_settings(
-            settings.comparison_profile, overrides | {"comparison_profile": settings.comparison_profile}
-        )
+        if self.stands_apart(settings):
+            other = settings.comparison_profile
+            settings = load_settings(other, overrides | {"comparison_profile": other})
+        is_asked = "seeds" in {name.strip().lower() for name in overrides}
+        return settings if is_asked else settings.changed({"seeds": settings.seeds[: self.most_seeds]})
 
 
 EXPERIMENTS: dict[str, Experiment] = {}  # in the order in which they are run
@@ -183,6 +185,7 @@ define(
     "explorer",
     [Trial(method, measure=each) for each in (explored, told) for method in (BOOTSTRAP, SOURCE_ONLY, EVOKE)],
     at_budget=True,
+    most_seeds=1,
 )
 
 # %% ../../nbs/studies/09_catalogue.ipynb #54d320ec
@@ -283,10 +286,19 @@ define(
     _grid,
     figures=_WITHIN,
     at_budget=True,
+    most_seeds=1,
     suits=lambda settings: bool(settings.hold_out_every),
     finding=_CELLS,
 )
-define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True, finding=_CELLS)
+define(
+    "ladder",
+    rungs,
+    figures=summaries.ladder_rows,
+    most_seeds=3,
+    suits=lambda settings: bool(settings.hold_out_every),
+    finding=Contrast(".*", tally="{above} of {count} departures clearly raise success, and {below} clearly lower it"),
+)
+define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True, most_seeds=3, finding=_CELLS)
 define(
     "goal_change",
     [Trial(m, measure=changed) for m in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)],
@@ -299,13 +311,21 @@ define(
 RENAMED = "take move open heat hot cool clean use microwave fridge sinkbasin desklamp floorlamp"
 
 
-def _conditions(settings: Settings) -> list[Trial]:
-    conditions = [
-        {},
-        {"renamed_words": RENAMED},
-        *([{"weights": "random"}] if settings.weights == "pretrained" else []),
-    ]
-    return [Trial(Method(m.name, m.adapter, changes)) for changes in conditions for m in (SOURCE_ONLY, EVOKE)]
+def _can_know_less(settings: Settings) -> bool:
+    return settings.model.lower() != "pocket" or bundled("models").is_dir()
+
+
+def _knowing_less(settings: Settings) -> list[Trial]:
+    "The pocket model has siblings that read less. Any other model loses its words instead."
+    if not _can_know_less(settings):
+        raise EvokeError("elicitation needs the folder models, which is not in the package: run it from a clone")
+    lesser = [{"renamed_words": RENAMED}]
+    if settings.model.lower() == "pocket":
+        lesser = [{"model": str(bundled("models") / name)} for name in ("pocket-tenth", "pocket-swapped")]
+    if settings.weights == "pretrained":
+        lesser.append({"weights": "random"})
+    asked = [Trial(BOOTSTRAP), Trial(SOURCE_ONLY), Trial(EVOKE), Trial(UNTRAINED, "train", probed)]
+    return [each._replace(method=replace(each.method, changes=less)) for less in ({}, *lesser) for each in asked]
 
 
 def _chosen_goals(settings: Settings) -> list[Trial]:
@@ -323,7 +343,8 @@ def _own_loss(settings: Settings) -> list[Trial]:
 
 define(
     "elicitation",
-    _conditions,
+    _knowing_less,
+    suits=_can_know_less,
     figures=lambda episodes: [*success_rows(episodes), *summaries.elicitation_rows(episodes)],
     table=lambda rows, _: long_table(with_conditions(rows), "condition"),
     picture=pictures.conditions_picture,
