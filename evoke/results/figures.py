@@ -6,7 +6,7 @@
 __all__ = ['save_csv', 'for_readers', 'picture_bytes', 'Report', 'draw']
 
 # %% ../../nbs/results/08_figures.ipynb #b301c5b9
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from io import BytesIO
 from pathlib import Path
@@ -21,7 +21,7 @@ from .findings import Contrast, Finding
 from .latex import INTERVAL, readable, to_latex
 from .pictures import STYLE, finish, success_picture
 from .records import Evidence, load_evidence
-from .summaries import Row, success_rows, summary_of
+from .summaries import Figures, success_rows, summary_of
 from .tables import long_table
 from ..runtime.files import EvokeError, write_atomically
 
@@ -77,7 +77,8 @@ class Report:
 
     name: str
     _: KW_ONLY
-    figures: Callable[[pd.DataFrame], Iterable[Row]] = success_rows  # from the episodes
+    figures: Figures = success_rows  # from the episodes
+    measured: Mapping[str, Figures] | None = None  # from each kind of measurement that is not reported as usual
     table: Callable[[pd.DataFrame, Evidence], pd.DataFrame] = field(default=lambda rows, _: long_table(rows))
     picture: Callable[[pd.DataFrame, Evidence], Figure] | None = success_picture
     finding: Callable[[pd.DataFrame], Finding] = field(default=Contrast())
@@ -89,7 +90,7 @@ class Report:
 
     def rows(self, evidence: Evidence) -> pd.DataFrame:
         "Its part of the summary."
-        return summary_of(evidence, self.figures, elsewhere=bool(self.benchmark))
+        return summary_of(evidence, self.figures, bool(self.benchmark), self.measured)
 
     def drawn(self, rows: pd.DataFrame, evidence: Evidence) -> Figure:
         "Its picture, with the finding as the title."

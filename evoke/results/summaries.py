@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['success_rows', 'first_leads', 'equal_shares', 'each_round', 'ladder_rows', 'benchmark_rows', 'within_conditions',
-           'revisits', 'execution_rows', 'elicitation_rows', 'goal_pair_rows', 'probe_rows', 'summary_of']
+           'revisits', 'execution_rows', 'goal_pair_rows', 'probe_rows', 'summary_of']
 
 # %% ../../nbs/results/03_summaries.ipynb #513c63d8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +30,7 @@ from evoke.results.statistics import (
 
 # %% ../../nbs/results/03_summaries.ipynb #e40d02b9
 type Row = dict[str, Any]
+type Figures = Callable[[pd.DataFrame], Iterable[Row]]  # from records to rows of the summary
 
 
 def success_rows(episodes: pd.DataFrame, pairing: Pairing = usual_pairs, by_type: bool = False) -> list[Row]:
@@ -112,23 +113,6 @@ def execution_rows(episodes: pd.DataFrame) -> Iterator[Row]:
             paired = estimate_ratio(tops, bottoms, len(own["won"]), scale=1)
             yield labels | {"method": "EVOKE", "metric": f"revisits_per_win_{gain_over(name)}"} | paired
 
-# %% ../../nbs/results/03_summaries.ipynb #aede4fe7
-def elicitation_rows(episodes: pd.DataFrame) -> Iterator[Row]:
-    "What changes from the first condition to each other."
-    first, *others = (table for _, table in episodes.groupby(["backbone", "protocol"], sort=False))
-    unchanged = {name: by_game(own) for name, own in first.groupby("method")}
-    real = unchanged["EVOKE"] - unchanged["Source only"]
-    clearly_gains = estimate([real])["ci_low"] > 0
-    for table in others:
-        methods = dict(list(table.groupby("method", sort=False)))
-        games = {name: by_game(own) for name, own in methods.items()}
-        for name, own in methods.items():
-            yield labels_of(own) | {"metric": gain_over("unchanged")} | estimate([games[name] - unchanged[name]])
-        labels, gain = labels_of(methods["EVOKE"]), games["EVOKE"] - games["Source only"]
-        yield labels | {"metric": "gain_change"} | estimate([gain - real])
-        if clearly_gains:
-            yield labels | {"metric": "gain_left_pct"} | estimate_ratio([gain], [real], len(real))
-
 # %% ../../nbs/results/03_summaries.ipynb #97b62dce
 def _paired(methods: Mapping[str, pd.DataFrame], lead: str, column: str) -> Iterator[tuple[str, pd.Series]]:
     "`lead` minus each other method. Their rows are in the same order."
@@ -181,7 +165,7 @@ def _cost_rows(rows: pd.DataFrame) -> Iterator[Row]:
         )
 
 
-_MEASURES: dict[str, Callable[[pd.DataFrame], Iterable[Row]]] = {
+_MEASURES: dict[str, Figures] = {
     "goal_pairs": goal_pair_rows,
     "goal_change": success_rows,
     "yardsticks": partial(benchmark_rows, pairing=first_leads),
@@ -196,14 +180,14 @@ def _lacks_referee(episodes: pd.DataFrame) -> bool:
 
 
 def summary_of(
-    evidence: Evidence, episode_rows: Callable[[pd.DataFrame], Iterable[Row]], elsewhere: bool = False
+    evidence: Evidence, episode_rows: Figures, elsewhere: bool = False, measured: Mapping[str, Figures] | None = None
 ) -> pd.DataFrame:
     "An experiment's figures. One that is `elsewhere` than ALFWorld files them under `main` and each measure's name."
     experiment, note, episodes, measurements = evidence
     rows = list(episode_rows(episodes.assign(experiment="main" if elsewhere else experiment))) if len(episodes) else []
     for measure, own in measurements.groupby("measure", sort=False) if len(measurements) else ():
-        if measure in _MEASURES:
-            rows += _MEASURES[measure](own.assign(experiment=measure if elsewhere else experiment))
+        if figures := {**_MEASURES, **(measured or {})}.get(str(measure)):
+            rows += figures(own.assign(experiment=measure if elsewhere else experiment))
     summary = pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
     if note["settings"]["weights"] == "tiny":
         return summary.assign(note="A tiny random model: these figures mean nothing.")

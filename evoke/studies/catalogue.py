@@ -16,12 +16,12 @@ from typing import Any
 import pandas as pd
 
 from ..model.shipped import SHIPPED
-from ..results import curves, pictures, summaries
+from ..results import curves, elicitation, pictures, summaries
 from ..results.claims import Claim
 from ..results.figures import Report, draw
 from ..results.findings import Contrast, Finding, agreement
 from ..results.summaries import success_rows
-from ..results.tables import attempts_table, long_table, main_table, with_conditions
+from ..results.tables import attempts_table, long_table, main_table
 from ..runtime.files import EvokeError, bundled
 from ..settings import Settings, load_settings
 from . import methods
@@ -294,11 +294,20 @@ define(
     "ladder",
     rungs,
     figures=summaries.ladder_rows,
+    picture=curves.ladder_picture,
     most_seeds=3,
     suits=lambda settings: bool(settings.hold_out_every),
     finding=Contrast(".*", tally="{above} of {count} departures clearly raise success, and {below} clearly lower it"),
 )
-define("label_budget", _label_budgets, figures=_WITHIN, at_budget=True, most_seeds=3, finding=_CELLS)
+define(
+    "label_budget",
+    _label_budgets,
+    figures=_WITHIN,
+    picture=curves.labels_picture,
+    at_budget=True,
+    most_seeds=3,
+    finding=_CELLS,
+)
 define(
     "goal_change",
     [Trial(m, measure=changed) for m in (BOOTSTRAP, SOURCE_ONLY, POSITIVE_SFT, EVOKE)],
@@ -321,10 +330,11 @@ def _knowing_less(settings: Settings) -> list[Trial]:
         raise EvokeError("elicitation needs the folder models, which is not in the package: run it from a clone")
     lesser = [{"renamed_words": RENAMED}]
     if settings.model.lower() == "pocket":
-        lesser = [{"model": str(bundled("models") / name)} for name in ("pocket-tenth", "pocket-swapped")]
+        lesser = [{"model": str(bundled("models") / name)} for name in ("pocket-tenth", "pocket-tenth-swapped")]
     if settings.weights == "pretrained":
         lesser.append({"weights": "random"})
     asked = [Trial(BOOTSTRAP), Trial(SOURCE_ONLY), Trial(EVOKE), Trial(UNTRAINED, "train", probed)]
+    asked += [Trial(method, measure=paired) for method in (SOURCE_ONLY, EVOKE)]
     return [each._replace(method=replace(each.method, changes=less)) for less in ({}, *lesser) for each in asked]
 
 
@@ -345,14 +355,12 @@ define(
     "elicitation",
     _knowing_less,
     suits=_can_know_less,
-    figures=lambda episodes: [*success_rows(episodes), *summaries.elicitation_rows(episodes)],
-    table=lambda rows, _: long_table(with_conditions(rows), "condition"),
-    picture=pictures.conditions_picture,
+    figures=lambda episodes: [*success_rows(episodes), *elicitation.elicitation_rows(episodes)],
+    measured={"probes": elicitation.knowledge_rows, "goal_pairs": elicitation.pair_rows},
+    table=lambda rows, _: long_table(elicitation.with_conditions(rows), "condition"),
+    picture=elicitation.elicitation_picture,
     at_budget=True,
-    finding=Contrast(
-        rival="Source only",
-        tally="EVOKE is clearly ahead of Source only in {above} of {count} conditions, and clearly behind in {below}",
-    ),
+    finding=elicitation.elicitation_finding,
 )
 define("chosen_goals", _chosen_goals, figures=_FIRST_LEADS, finding=Contrast(".*"))
 define("label_audit", [Trial(UNTRAINED, "train", audited)], picture=pictures.audit_picture, finding=agreement)

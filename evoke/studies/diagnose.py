@@ -11,25 +11,14 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ..method.pipeline import Pipeline
-from ..results.statistics import estimate_by_game
+from ..results.elicitation import LEAD, knowledge_rows
+from ..results.statistics import ALIKE, estimate_by_game
 from ..runtime.files import EvokeError
 from .measures import paired, probed, rows_of
 
 # %% ../../nbs/studies/10_diagnose.ipynb #72de37cb
 type Figures = Mapping[str, Mapping[str, float]]
 _LEAD = "probes: lead over the best control"
-
-
-def _probe_figures(rows: pd.DataFrame) -> Figures:
-    "On the hard subset, with every consequence and outcome weighing the same."
-    methods = dict(list(rows[rows.hard].groupby("method", sort=False)))
-    own = methods["Backbone"]
-    sides = own.consequence + own.truth.astype(str)
-    rights = {name: pd.Series(table.right.to_numpy(float), own.index) for name, table in methods.items()}
-    figures = {name: estimate_by_game(right, own, sides) for name, right in rights.items()}
-    best = max((name for name in methods if name != "Backbone"), key=lambda name: figures[name]["value"])
-    lead = estimate_by_game(rights["Backbone"] - rights[best], own, sides)
-    return {f"probes: {name.lower()}": each for name, each in figures.items()} | {_LEAD: lead}
 
 
 def reading(figures: Figures) -> str:
@@ -53,7 +42,11 @@ def diagnose(pipeline: Pipeline) -> str:
     probes, pairs = (pd.DataFrame(rows_of(pipeline, stage)).assign(seed=pipeline.seed) for stage in stages)
     if pairs.empty or probes.empty or not probes.hard.any():
         raise EvokeError("these games give no goal pair or no hard example to probe: raise probe_games and pair_games")
-    figures = dict(_probe_figures(probes))
+    unnamed = dict.fromkeys(["experiment", *ALIKE], "")
+    figures = {}
+    for row in knowledge_rows(probes.assign(**unnamed)):
+        name = _LEAD if row["metric"] == LEAD else f"probes: {row['method'].lower()}"
+        figures[name] = {key: row[key] for key in ("value", "ci_low", "ci_high", "n")}
     for column in ("joint_accuracy", "chance", "habitual_errors"):
         figures[f"goal pairs: {column.replace('_', ' ')}"] = estimate_by_game(pairs[column], pairs)
     table = pd.DataFrame(figures).T.astype({"n": int}).to_string()
