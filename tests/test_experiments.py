@@ -191,3 +191,11 @@ def test_chosen_goals_are_those_that_the_policy_gets_wrong():
         ]
 
     assert all(fridge_is_wrong(8)) and not all(fridge_is_wrong(0))
+
+
+def test_an_experiment_takes_fewer_seeds_unless_they_are_asked_for():
+    def seeds(experiment, **overrides):
+        return EXPERIMENTS[experiment].settings("pocket", overrides).seeds
+
+    assert (seeds("tuning"), seeds("label_budget"), seeds("ablation")) == ((0,), (0, 1, 2), (0, 1, 2, 3, 4))
+    assert seeds("tuning", Seeds="3, 4") == (3, 4)

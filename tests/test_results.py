@@ -44,6 +44,24 @@ def test_each_of_several_seeds_has_its_own_row():
     assert rows.value.to_dict() == {"success_micro": 40, "seed_0_success": 20, "seed_7_success": 60}
 
 
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_more_goals_about_the_same_products_do_not_narrow_an_interval(seeds):
+    def success(goals):
+        same = {"experiment": "main", "benchmark": "webshop", "split": "test", "backbone": "", "protocol": ""}
+        rows = pd.DataFrame(
+            same | {"method": "EVOKE", "task_type": "shopping", "seed": seed, "task": f"B{product}/{goal}"}
+            for seed in range(seeds)
+            for product in range(20)
+            for goal in range(goals)
+        )
+        won = rows.task.str.match("B[0-7]/")
+        return summarise(rows.assign(won=won, score=won)).set_index("metric").loc["success_micro"]
+
+    one, many = success(1), success(10)
+    assert (one.value, one.n, many.n) == (40, 20, 200) and one.ci_low < 25
+    assert many[["value", "ci_low", "ci_high"]].tolist() == one[["value", "ci_low", "ci_high"]].tolist()
+
+
 def test_a_missing_or_repeated_game_is_an_error():
     for rows in (episodes(2) + episodes(6, seed=1)[1:], episodes(2) + episodes(2)[:1]):
         with pytest.raises(EvokeError, match="each game once"):

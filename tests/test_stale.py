@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 
 from evoke.method.selection import Selection
+from evoke.runtime.code import code_digest
 from evoke.runtime.files import bundled
 from evoke.studies.study import Study
 
@@ -85,3 +86,19 @@ def test_another_server_is_asked_again_and_its_address_is_kept_nowhere(tmp_path)
         ]
         assert finals[0].name != finals[1].name
         assert not any("127.0.0.1" in str(stage.inputs) for stage in finals[0].parents)
+
+
+def test_a_library_outside_this_environment_is_not_taken_for_the_users_code(tmp_path, monkeypatch):
+    """As after `pip install --user`. To follow its imports would load modules that are meant for other systems."""
+    library = tmp_path / "site-packages/elsewhere"
+    library.mkdir(parents=True)
+    (library / "__init__.py").write_text("def work():\n    from .windows import console\n")
+    (library / "windows.py").write_text("raise AssertionError('not on this system')")
+    monkeypatch.syspath_prepend(library.parent)
+
+    def build():
+        import elsewhere
+
+        elsewhere.work()
+
+    assert code_digest(build)

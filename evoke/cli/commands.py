@@ -175,18 +175,15 @@ def figures(args: Namespace) -> None:
 def explore(args: Namespace) -> None:
     "Write the explorer's page."
     from evoke.envs.registry import open_benchmark
-    from evoke.results.migrations import stored_settings
-    from evoke.results.page import distinct_runs, explorer_page, replay
+    from evoke.results.page import profile_page
     from evoke.results.records import read_records, recorded_experiments
     from evoke.runtime.stages import RunFolder
     from evoke.settings import Settings, profile_name
 
     if args.out and args.out.exists() and b"<title>The goal-flip explorer" not in args.out.read_bytes()[:500]:
         raise EvokeError(f"{args.out} already exists, and is no explorer page; give --out a new file")
-    folder, runs = args.figures / profile_name(args.profile), dict[str, list[dict[str, Any]]]()
+    folder = args.figures / profile_name(args.profile)
     records = {name: read_records(folder, name) for name in recorded_experiments(folder) or ["main"]}
-    measured = [row for note, _, rows in records.values() for row in rows if row["seed"] == note["seeds"][0]]
-    scores = [row for row in measured if row["measure"] == "explorer"]
 
     @cache
     def games(settings: Settings) -> dict[str, Task]:
@@ -197,22 +194,7 @@ def explore(args: Namespace) -> None:
             return {}
         return {task.name: task for split in splits.values() for task in split}
 
-    for row in measured:
-        if row["measure"] == "stories":
-            runs.setdefault(f"{row['method']}, {row['split']}, seed {row['seed']}", []).append(
-                {key: row[key] for key in ("won", "story")}
-            )
-    has_stories = bool(runs)
-    for title, rows in distinct_runs(records).items():
-        settings = stored_settings(records[title.partition(":")[0]].note["settings"])
-        tasks = games(settings.changed({"prompt_format": "paper", "seeds": 0}))
-        episodes = [replay(row, tasks.get(row["task"])) for row in rows]
-        if (tasks or not has_stories) and episodes not in runs.values():
-            runs[title] = episodes
-    caption = f"From the records of the {folder.name} profile."
-    if scores:
-        caption += f" Scores: {scores[0]['backbone']}; {scores[0]['protocol']}."
-    write_atomically(path := args.out or folder / "explorer.html", explorer_page(scores, runs, caption).encode())
+    write_atomically(path := args.out or folder / "explorer.html", profile_page(folder.name, records, games).encode())
     print(f"Open {path}")
 
 

@@ -61,6 +61,10 @@ def _resampled_means(games: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def estimate(strata: Sequence[pd.Series | pd.DataFrame], scale: float = 100) -> dict[str, float]:
     "The mean of the strata's means, in percent, with its interval. Each has a row a game and a column a seed."
+    if "product" in strata[0].index.names:  # WebShop, which has one stratum
+        (games,) = map(pd.DataFrame, strata)
+        tops, bottoms = (each.groupby("product").sum() for each in (games, games.notna()))
+        return estimate_ratio([tops], [bottoms], len(games), scale)
     cells = [each.to_numpy(float).reshape(len(each), -1) for each in strata]
     value, count, rng = float(np.mean([each.mean() for each in cells])), sum(map(len, cells)), np.random.default_rng(0)
     if cells[0].shape[1] == 1:
@@ -84,9 +88,16 @@ def estimate_ratio(
     return _figures(ratios.mean(), draws[np.isfinite(draws)], count, scale)
 
 
+def _products(rows: pd.DataFrame) -> pd.Series | None:
+    "In WebShop, the product that each row's goal is about."
+    is_shop = "benchmark" in rows and (rows.benchmark == "webshop").all()
+    return rows.task.str.partition("/")[0] if is_shop else None
+
+
 def estimate_by_game(values: pd.Series, rows: pd.DataFrame, sides: pd.Series | None = None) -> dict[str, float]:
     "The mean of `values`, whose `rows` give each one's task and seed. Given `sides`, each side weighs the same."
-    keys = [rows.task.isna() if sides is None else sides, rows.seed, rows.task]
+    products = _products(rows)
+    keys = [rows.task.isna() if sides is None else sides, rows.seed, rows.task if products is None else products]
     sums = values.astype(float).groupby(keys).agg(["sum", "size"]).unstack([0, 1], fill_value=0)
     seeds, kinds = sorted(set(rows.seed)), sums["sum"].columns.unique(0)
     tops, bottoms = (
@@ -106,7 +117,9 @@ def by_game(episodes: pd.DataFrame, column: str = "won") -> pd.DataFrame:
         or len(episodes) != episodes.task.nunique() * episodes.seed.nunique()
     ):
         raise EvokeError(f"the records of {episodes.method.iloc[0]} do not hold each game once for each seed")
-    return episodes.pivot(index=["task_type", "task"], columns="seed", values=column).astype(float)
+    products = _products(episodes)
+    index = ["task_type", "task", *([] if products is None else ["product"])]
+    return episodes.assign(product=products).pivot(index=index, columns="seed", values=column).astype(float)
 
 
 def gain_over(rival: str) -> str:
