@@ -74,7 +74,8 @@ def test_experiments_share_their_games_and_their_bootstrap(finished):
     run_key = ["benchmark", "split", "backbone", "method", "protocol", "seed"]
     assert not episodes.duplicated(["experiment", *run_key, "task"]).any()
     assert len(list(finished.glob("runs/play-*"))) <= len(episodes.drop_duplicates(run_key))
-    assert len(list(finished.glob("runs/bootstrap-*"))) == 4  # one a benchmark, and one in nonsense words
+    # One a benchmark, one in nonsense words, and three on the ladder.
+    assert len(list(finished.glob("runs/bootstrap-*"))) == 7
 
 
 def test_a_control_gets_evokes_tokens(finished):
@@ -199,3 +200,21 @@ def test_an_experiment_takes_fewer_seeds_unless_they_are_asked_for():
 
     assert (seeds("tuning"), seeds("label_budget"), seeds("ablation")) == ((0,), (0, 1, 2), (0, 1, 2, 3, 4))
     assert seeds("tuning", Seeds="3, 4") == (3, 4)
+
+
+def test_the_ladder_climbs_from_the_papers_recipe_to_ours():
+    paper, ours = load_settings("paper"), load_settings("pocket")
+    bottom, *_, top = (ours.changed(trial.method.changes) for trial in EXPERIMENTS["ladder"].trials_under(ours))
+    apart = {name for name, value in bottom.recipe(whole=False).items() if value != paper.recipe().get(name, value)}
+    assert apart == {"model", "system_message", "annotator", "bootstrap_games", "hold_out_every", "validation_games"}
+    assert top == ours
+
+
+def test_the_pocket_models_that_know_less_load_and_read_as_it_does():
+    settings = load_settings("budget")
+    changes = [trial.method.changes for trial in EXPERIMENTS["elicitation"].trials_under(settings)]
+    own, *others = (Backbone(each) for each in dict.fromkeys(map(settings.changed, changes)))
+    assert [each.label for each in others] == ["pocket-tenth", "pocket-tenth-swapped", "pocket (random)"]
+    for other in others:
+        assert other.identity["template"] == own.identity["template"] and other.identity != own.identity
+        assert other.load().num_parameters() == own.load().num_parameters()
