@@ -1197,6 +1197,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                            'evoke.results.elicitation.pair_rows': ( 'results/elicitation.html#pair_rows',
                                                                                     'evoke/results/elicitation.py'),
                                            'evoke.results.elicitation.with_conditions': ( 'results/elicitation.html#with_conditions',
+                                                                                          'evoke/results/elicitation.py'),
+                                           'evoke.results.elicitation.with_the_tenths': ( 'results/elicitation.html#with_the_tenths',
                                                                                           'evoke/results/elicitation.py')},
             'evoke.results.figures': { 'evoke.results.figures.Report': ('results/figures.html#report', 'evoke/results/figures.py'),
                                        'evoke.results.figures.Report.drawn': ( 'results/figures.html#report.drawn',

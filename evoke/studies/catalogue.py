@@ -18,6 +18,7 @@ import pandas as pd
 from ..model.shipped import SHIPPED
 from ..results import curves, elicitation, pictures, summaries
 from ..results.claims import Claim
+from ..results.elicitation import with_the_tenths
 from ..results.figures import Report, draw
 from ..results.findings import Contrast, Finding, agreement
 from ..results.summaries import success_rows
@@ -297,7 +298,7 @@ define(
     picture=curves.ladder_picture,
     most_seeds=3,
     suits=lambda settings: bool(settings.hold_out_every),
-    finding=Contrast(".*", tally="{above} of {count} departures clearly raise success, and {below} clearly lower it"),
+    finding=Contrast(".*", tally="Success clearly rises at {above} of {count} rungs, and clearly falls at {below}"),
 )
 define(
     "label_budget",
@@ -355,8 +356,8 @@ define(
     "elicitation",
     _knowing_less,
     suits=_can_know_less,
-    figures=lambda episodes: [*success_rows(episodes), *elicitation.elicitation_rows(episodes)],
-    measured={"probes": elicitation.knowledge_rows, "goal_pairs": elicitation.pair_rows},
+    figures=lambda episodes: [*success_rows(episodes), *with_the_tenths(elicitation.elicitation_rows, episodes)],
+    measured={"probes": elicitation.knowledge_rows, "goal_pairs": partial(with_the_tenths, elicitation.pair_rows)},
     table=lambda rows, _: long_table(elicitation.with_conditions(rows), "condition"),
     picture=elicitation.elicitation_picture,
     at_budget=True,
