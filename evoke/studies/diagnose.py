@@ -25,14 +25,14 @@ def reading(figures: Figures) -> str:
     "What the figures say, in a sentence or two."
     if figures[_LEAD]["ci_low"] <= 0:
         return (
-            "The probes find no more in this model than in their controls. There is no sign of knowledge to elicit: "
-            "expect training to have to teach the rules, which takes more data."
+            "The probes find no more in this model than in their controls, so there is no sign of knowledge to elicit. "
+            "Other goals may help all the same: they did on a pocket model that had read no true outcome."
         )
     if figures["goal pairs: joint accuracy"]["value"] > 80:
         return "The model encodes what actions do, and its choices already follow the goal. EVOKE has little to add."
     return (
         "The model encodes what actions do, but its choices do not follow the goal. "
-        "That is the gap which EVOKE is meant to close."
+        "That is the gap which EVOKE is meant to close. It does not say how much training will gain."
     )
 
 
