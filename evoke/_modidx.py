@@ -1196,6 +1196,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'evoke/results/elicitation.py'),
                                            'evoke.results.elicitation.pair_rows': ( 'results/elicitation.html#pair_rows',
                                                                                     'evoke/results/elicitation.py'),
+                                           'evoke.results.elicitation.pooled_probes': ( 'results/elicitation.html#pooled_probes',
+                                                                                        'evoke/results/elicitation.py'),
                                            'evoke.results.elicitation.with_conditions': ( 'results/elicitation.html#with_conditions',
                                                                                           'evoke/results/elicitation.py'),
                                            'evoke.results.elicitation.with_the_tenths': ( 'results/elicitation.html#with_the_tenths',

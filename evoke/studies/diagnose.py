@@ -11,8 +11,8 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ..method.pipeline import Pipeline
-from ..results.elicitation import LEAD, knowledge_rows
-from ..results.statistics import ALIKE, estimate_by_game
+from ..results.elicitation import pooled_probes
+from ..results.statistics import estimate_by_game
 from ..runtime.files import EvokeError
 from .measures import paired, probed, rows_of
 
@@ -42,11 +42,8 @@ def diagnose(pipeline: Pipeline) -> str:
     probes, pairs = (pd.DataFrame(rows_of(pipeline, stage)).assign(seed=pipeline.seed) for stage in stages)
     if pairs.empty or probes.empty or not probes.hard.any():
         raise EvokeError("these games give no goal pair or no hard example to probe: raise probe_games and pair_games")
-    unnamed = dict.fromkeys(["experiment", *ALIKE], "")
-    figures = {}
-    for row in knowledge_rows(probes.assign(**unnamed)):
-        name = _LEAD if row["metric"] == LEAD else f"probes: {row['method'].lower()}"
-        figures[name] = {key: row[key] for key in ("value", "ci_low", "ci_high", "n")}
+    accuracies, lead = pooled_probes(probes)
+    figures = {f"probes: {name.lower()}": each for name, each in accuracies.items()} | {_LEAD: lead}
     for column in ("joint_accuracy", "chance", "habitual_errors"):
         figures[f"goal pairs: {column.replace('_', ' ')}"] = estimate_by_game(pairs[column], pairs)
     table = pd.DataFrame(figures).T.astype({"n": int}).to_string()
